@@ -1,0 +1,12 @@
+"""The boundary between the server and whatever runs its tasks.
+
+The server owns objects, dependencies, retries, the order of actor calls, restarts, names and the ledger. An Engine
+places tasks that are ready, keeps actors' processes, reserves placement groups and holds blobs. It reports to its Host.
+Both sides run on the server's event loop, and neither blocks it. This package imports only `wire`.
+"""
+
+from nbray.engine.boundary import Engine, Host, Peer
+from nbray.engine.turn import Turn
+from nbray.engine.work import Group, Task, worker_env
+
+__all__ = ["Engine", "Group", "Host", "Peer", "Task", "Turn", "worker_env"]

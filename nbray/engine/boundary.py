@@ -1,0 +1,111 @@
+"""What an engine offers the server, and what the server offers it."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from nbray.engine.turn import Turn
+from nbray.engine.work import Group, Task
+from nbray.wire.messages import Done, ToPeer, ToServer, Welcome
+from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, PeerId, SessionId, TaskId
+
+
+class Peer(Protocol):
+    """The server's record of a client or a worker."""
+
+    id: PeerId
+
+
+class Host(Protocol):
+    """The server, as an engine sees it. An engine never calls it from inside one of the server's own calls."""
+
+    turn: Turn
+
+    def attach_worker(self, session: SessionId, send: Callable[[ToPeer], None]) -> tuple[Peer, Welcome]:
+        """Makes a worker a peer of a living session, so that its tasks can use the API."""
+
+    def receive(self, peer: Peer, message: ToServer) -> None:
+        """A peer's messages must be passed in order, and before the Done that followed them."""
+
+    def detach(self, peer: Peer) -> None:
+        """The worker is gone: what it held is released, and the actors that it created die."""
+
+    def is_needed(self, peer: Peer) -> bool:
+        """Whether anything would die with this worker, so that it must not be retired."""
+
+    def add_blob(self, peer: Peer, blob: ObjectId) -> None:
+        """A worker has made a blob without Allocate. The worker holds it until it releases the id."""
+
+    def task_done(self, done: Done) -> None:
+        """A task, a creation or a call has run. A Done for a task that has already ended is ignored."""
+
+    def task_lost(self, task: TaskId, cause: str) -> None:
+        """A function's worker died under it. The server submits it again if it may. `cause` follows "its worker"."""
+
+    def task_failed(self, task: TaskId, failure: Failure) -> None:
+        """A function or a creation cannot run, and another try would not help."""
+
+    def actor_lost(self, actor: ActorId, cause: str) -> None:
+        """An actor's process died, during its creation or later. Calls that were under way get no other report."""
+
+    def group_ready(self, group: GroupId) -> None: ...
+
+
+class Engine(Protocol):
+    name: str
+
+    async def start(self) -> None: ...
+
+    async def close(self) -> None:
+        """Stops every worker."""
+
+    def submit(self, task: Task) -> None:
+        """Runs a function, or creates an actor, whose process then stays until `stop_actor`."""
+
+    def call(self, task: Task) -> None:
+        """Passes a method call to its actor, whose creation is done. Calls start in the order of passing."""
+
+    def withdraw(self, task: Task) -> bool:
+        """Takes back a function that has not started. If this returns True, nothing more is reported about it."""
+
+    def interrupt(self, task: Task, force: bool) -> None:
+        """Interrupts a function or a call, or with `force` kills the function's worker. Its end is reported as usual."""
+
+    def worker_of(self, task: Task) -> Peer | None:
+        """The worker to which a function or a call has been sent, if any."""
+
+    def stop_actor(self, actor: ActorId, graceful: bool) -> None:
+        """Ends an actor's process, or its wait for one. Nothing more is reported about it, and it may be submitted anew."""
+
+    def reserve(self, group: Group) -> None:
+        """Reserves all the bundles or none, as soon as they fit."""
+
+    def remove_group(self, group: GroupId) -> None:
+        """The server has already withdrawn or killed whatever used the group."""
+
+    def end_session(self, session: SessionId) -> None:
+        """Stops the session's workers. The server has already ended its tasks, actors and groups."""
+
+    def forget(self, function: ObjectId) -> None:
+        """No task will use this function or class again."""
+
+    def nodes(self) -> list[Node]: ...
+
+    def running(self) -> dict[TaskId, float]:
+        """The functions and creations that run now, with the time at which each began."""
+
+    def why_waiting(self, task: Task) -> str:
+        """In words, for a submitted task that is not running."""
+
+    def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
+        """Makes room for a blob, and calls `done` with its offset in the arena, or 0 if there is no arena."""
+
+    def write(self, blob: ObjectId, offset: int, chunk: bytes) -> None:
+        """Fills part of an allocated blob. Raises ObjectLostError if it has been dropped, as the next two do."""
+
+    async def seal(self, blob: ObjectId) -> None:
+        """All of the blob has been written."""
+
+    async def read(self, blob: ObjectId, offset: int, size: int) -> bytes:
+        """Part of a blob; less than `size` at its end."""
+
+    def drop_blob(self, blob: ObjectId) -> None: ...

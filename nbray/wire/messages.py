@@ -1,0 +1,330 @@
+"""Every message of the protocol. A tag is never reused; a change of meaning raises `version.PROTOCOL`.
+
+A peer is a client or a worker. Its messages reach the server in order, and reference counting rests on that: a peer
+holds the refs inside a value before it releases the value, and names a ref in a message before it releases the ref.
+"""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Raw, Struct
+
+from nbray.wire.records import (
+    ActorId,
+    ActorOptions,
+    Amounts,
+    BarState,
+    Blob,
+    ConnectionInfo,
+    Failure,
+    GroupId,
+    ObjectId,
+    Options,
+    Outcome,
+    Payload,
+    PeerId,
+    Record,
+    TaskId,
+    TaskState,
+)
+
+# The greeting. Its fields are encoded by name, so that any two versions can read enough to refuse each other.
+
+
+class Hello(Struct, kw_only=True):
+    protocol: int
+    version: str = ""
+    python: str = ""
+    address: str = ""
+    namespace: str = ""
+
+
+class Welcome(Struct, kw_only=True):
+    peer: PeerId
+    info: ConnectionInfo
+
+
+# From any peer to the server.
+
+
+class Submit(Record, tag=1):
+    """Runs a function, a class (inside CreateActor) or a method. The sender holds the results, and is sent them."""
+
+    id: TaskId
+    target: ObjectId
+    """The pickled function or class; for a method, the actor."""
+    name: str
+    args: Payload
+    origin: int = 0
+    """The client's number for the notebook cell that caused this task."""
+    deps: tuple[ObjectId, ...] = ()
+    """The refs that were passed as whole arguments, whose values the task gets in their place."""
+    method: str = ""
+    options: Options = Options()
+    parent: TaskId = 0
+    more_ids: tuple[ObjectId, ...] = ()
+    """The results after the first."""
+
+
+class Put(Record, tag=2):
+    id: ObjectId
+    payload: Payload
+
+
+class Hold(Record, tag=3):
+    """The sender has found this ref inside a value."""
+
+    id: ObjectId
+
+
+class Release(Record, tag=4):
+    ids: list[ObjectId]
+
+
+class Watch(Record, tag=5):
+    """Asks for a Ready for each object, now or when it has an outcome."""
+
+    ids: list[ObjectId]
+
+
+class Seen(Record, tag=6):
+    """The user has been given this object's error."""
+
+    id: ObjectId
+
+
+class Cancel(Record, tag=7):
+    id: ObjectId
+    force: bool
+    recursive: bool
+
+
+class Kill(Record, tag=8):
+    actor: ActorId
+    no_restart: bool
+
+
+class Tell(Record, tag=9):
+    """Passes a value to a running task."""
+
+    task: TaskId
+    id: ObjectId
+    payload: Payload
+
+
+class RemoveGroup(Record, tag=10):
+    id: GroupId
+
+
+class Unsubscribe(Record, tag=11):
+    subscription: int
+
+
+class Goodbye(Record, tag=12):
+    """The client ends its session."""
+
+
+class Request(Record, kw_only=True):
+    """A message that gets a Reply with the same number."""
+
+    request: int = 0
+
+
+class CreateActor(Request, tag=20):
+    """Only a named actor gets a reply: None, or the id and interface of the one that `get_if_exists` found."""
+
+    spec: Submit
+    options: ActorOptions
+
+
+class FindActor(Request, tag=21):
+    """Replies with the actor's id, which the sender then holds, and its interface."""
+
+    name: str
+    namespace: str
+
+
+class ListActors(Request, tag=22):
+    """Replies with the namespace and name of each named actor."""
+
+
+class ListNodes(Request, tag=23):
+    pass
+
+
+class Allocate(Request, tag=24):
+    """Makes room for a blob, which the sender then holds. Replies with its offset in the arena, if there is one."""
+
+    blob: Blob
+
+
+class CreateGroup(Request, tag=25):
+    id: GroupId
+    bundles: list[Amounts]
+    strategy: str
+    name: str
+    detached: bool
+
+
+class ListGroups(Request, tag=26):
+    pass
+
+
+class ListTasks(Request, tag=27):
+    """Replies with a TaskReport; with `follow`, again whenever it changes, until Unsubscribe."""
+
+    limit: int
+    name: str | None = None
+    state: TaskState | None = None
+    follow: bool = False
+
+
+# From a worker to the server.
+
+
+class Yield(Record, tag=30):
+    task: TaskId
+    index: int
+    id: ObjectId
+    payload: Payload
+
+
+class Output(Record, tag=31):
+    """Passed on to the client."""
+
+    task: TaskId
+    origin: int
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Bar(Record, tag=32):
+    """Passed on to the client."""
+
+    task: TaskId
+    origin: int
+    state: BarState
+
+
+# From the server to a peer.
+
+
+class Ready(Record, tag=40):
+    id: ObjectId
+    outcome: Outcome
+
+
+class Item(Record, tag=41):
+    """The next value of a streaming task, or one that was told to a running task. The receiver now holds `id`."""
+
+    task: TaskId
+    id: ObjectId
+    payload: Payload
+
+
+class Reply(Record, tag=42):
+    request: int
+    value: Raw
+    failure: Failure | None = None
+
+
+class Told(Record, tag=43):
+    item: Item
+
+
+class Interrupt(Record, tag=44):
+    task: TaskId
+
+
+# Between the bundled raylet and the processes on its machine.
+
+
+class Pin(Request, tag=50):
+    """Keeps a blob's pages as they are until Unpin. Replies with their offset, and whether they may be kept mapped."""
+
+    blob: ObjectId
+
+
+class Unpin(Record, tag=51):
+    pin: int
+    """The number of the Pin request."""
+
+
+class Register(Record, tag=52):
+    """A worker has started."""
+
+
+class Blocked(Record, tag=53):
+    """The worker's task has begun or ended a wait for other tasks."""
+
+    blocked: bool
+
+
+class Bind(Record, tag=54):
+    """Gives a fresh worker to a session, for good."""
+
+    welcome: Welcome
+    node: str
+    env: dict[str, str]
+
+
+class Define(Record, tag=55):
+    """Gives a worker a function, or with None lets it go."""
+
+    id: ObjectId
+    payload: Payload | None
+
+
+# Between an engine and a worker's runner.
+
+
+class Run(Record, tag=60):
+    spec: Submit
+    values: list[Payload]
+    """One for each of the spec's deps."""
+    ticket: int = 0
+    """If not 0, the task was sent ahead, and runs only if the worker can claim this ticket."""
+    gpu_ids: tuple[str, ...] = ()
+    actor: ActorOptions | None = None
+    """Set when the task creates an actor."""
+    restarts: int = 0
+
+
+class Done(Record, tag=61):
+    task: TaskId
+    results: list[Payload] | Failure
+    started: float
+    ended: float
+    retry: bool = False
+    """Whether the failure is one of the task's `retry_exceptions`."""
+    exit: bool = False
+    """Whether the method called `exit_actor`."""
+
+
+ToServer: TypeAlias = (
+    Submit
+    | Put
+    | Hold
+    | Release
+    | Watch
+    | Seen
+    | Cancel
+    | Kill
+    | Tell
+    | RemoveGroup
+    | Unsubscribe
+    | Goodbye
+    | CreateActor
+    | FindActor
+    | ListActors
+    | ListNodes
+    | Allocate
+    | CreateGroup
+    | ListGroups
+    | ListTasks
+    | Yield
+    | Output
+    | Bar
+)
+ToRaylet: TypeAlias = ToServer | Pin | Unpin | Register | Blocked | Done
+ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt
+ToWorker: TypeAlias = Bind | Define | Run

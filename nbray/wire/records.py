@@ -1,0 +1,203 @@
+"""The values that messages carry: payloads, a task's options, and what the server reports."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+ObjectId: TypeAlias = int
+"""Minted by a client or a worker: its peer id, shifted by ID_BITS, plus a counter."""
+
+TaskId: TypeAlias = ObjectId
+"""A task has the id of its first result."""
+
+ActorId: TypeAlias = TaskId
+"""An actor has the id of the task that creates it, and lives while that object is held."""
+
+GroupId: TypeAlias = ObjectId
+"""A placement group has the id of the object that is ready once the group is reserved."""
+
+PeerId: TypeAlias = int
+SessionId: TypeAlias = str
+
+ID_BITS = 40
+
+STREAMING = -1
+"""The `num_returns` of a task that yields its results one by one."""
+
+Amounts: TypeAlias = tuple[tuple[str, float], ...]
+"""Resources by name, sorted, without zeros."""
+
+
+class Record(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Encoded by position, with trailing defaults left out."""
+
+
+class Blob(Record):
+    """The bytes of a large value, which the engine holds. A blob is counted and freed like any other object."""
+
+    id: ObjectId
+    sizes: tuple[int, ...]
+
+
+class Payload(Record, tag=0):
+    """A pickled value, opaque to the server: inline in `data` and `buffers`, or else in `blob`."""
+
+    data: bytes = b""
+    buffers: tuple[bytes, ...] = ()
+    refs: tuple[ObjectId, ...] = ()
+    """What must live as long as this payload: the refs inside the value, and its blob."""
+    blob: Blob | None = None
+
+
+class Failure(Record, tag=1):
+    """Why there is no value."""
+
+    kind: str
+    """The name of a class in `nbray.exceptions`, or of a built-in exception."""
+    message: str
+    """For a RayTaskError, the traceback."""
+    cause: Payload | None = None
+    """For a RayTaskError, the pickled exception."""
+    source: str = ""
+    """For a RayTaskError, the name of the function."""
+
+    @property
+    def refs(self) -> tuple[ObjectId, ...]:
+        return self.cause.refs if self.cause else ()
+
+
+Outcome: TypeAlias = Payload | Failure
+
+
+class Needs(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
+    """Where a task can run. Tasks with equal needs wait in one queue, and can follow each other on a worker."""
+
+    resources: Amounts = (("CPU", 1.0),)
+    env_vars: tuple[tuple[str, str], ...] = ()
+    group: GroupId = 0
+    bundle: int = -1
+    """The index of a bundle of the group, or -1 for any."""
+    capture: bool = False
+    """Whether the tasks that this one submits go to its group too."""
+    strategy: Literal["", "DEFAULT", "SPREAD"] = ""
+    node: str = ""
+    soft: bool = False
+    """Whether another node will do when `node` is gone."""
+    max_calls: int = 0
+    unconfined: bool = False
+    """Whether the worker may use every core and GPU, whatever it holds."""
+
+
+class Options(Struct, frozen=True, omit_defaults=True, gc=False):
+    needs: Needs = Needs()
+    num_returns: int = 1
+    max_retries: int = 3
+    """-1 for no limit."""
+    retry_exceptions: bytes = b""
+    """The pickled tuple of the exception classes that are worth another try."""
+
+
+class ActorOptions(Record):
+    interface: bytes
+    """What a handle knows of the class. The server keeps it for `get_actor`."""
+    name: str = ""
+    namespace: str = ""
+    get_if_exists: bool = False
+    detached: bool = False
+    max_restarts: int = 0
+    max_concurrency: int = 1
+    asynchronous: bool = False
+
+
+class BarState(Record):
+    """A tqdm bar in a worker."""
+
+    id: int
+    n: float
+    total: float | None
+    description: str
+    postfix: str
+    unit: str
+    unit_scale: bool
+    unit_divisor: float
+    leave: bool
+    closed: bool
+
+
+class ServerConfig(Struct, frozen=True, kw_only=True):
+    """What a server is started with. None means: detect it."""
+
+    num_cpus: float | None = None
+    num_gpus: float | None = None
+    resources: dict[str, float] = {}
+    object_store_memory: int | None = None
+
+
+class ConnectionInfo(Struct, frozen=True, kw_only=True):
+    """The server and the session, as they were when the connection was made."""
+
+    address: str
+    private: bool
+    """Whether the server is this process's own, and so shares its files."""
+    session: SessionId
+    namespace: str
+    version: str
+    python: str
+    host: str
+    engine: str
+    clients: int
+    resources: dict[str, float]
+
+
+class Node(Struct):
+    id: str
+    host: str
+    address: str
+    alive: bool
+    total: dict[str, float]
+    available: dict[str, float]
+
+
+class GroupRow(Struct):
+    id: GroupId
+    name: str
+    bundles: list[Amounts]
+    strategy: str
+    state: Literal["PENDING", "CREATED", "REMOVED"]
+
+
+TaskState: TypeAlias = Literal["waiting", "running", "finished", "failed", "cancelled"]
+
+
+class TaskRow(Struct, frozen=True):
+    """A task, as the ledger has it. Times are seconds since the epoch on the server."""
+
+    id: str
+    name: str
+    state: TaskState
+    reason: str
+    """Why it waits or failed, in words."""
+    submitted: float
+    started: float | None
+    ended: float | None
+
+
+class FunctionRow(Struct):
+    """Exact totals for the tasks of one name."""
+
+    name: str
+    waiting: int = 0
+    running: int = 0
+    finished: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    seconds: float = 0.0
+    """The run time of the tasks that have ended."""
+
+
+class TaskReport(Struct):
+    functions: list[FunctionRow]
+    tasks: list[TaskRow]
+    omitted: int
+    """How many of the session's tasks match and are not listed: past the limit, or dropped by the ledger."""
+    now: float

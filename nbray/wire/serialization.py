@@ -1,0 +1,129 @@
+"""Values to frames and back: cloudpickle at protocol 5, with large buffers left where they are."""
+
+import copyreg
+import pickle
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from types import FunctionType
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakSet
+
+import cloudpickle
+from cloudpickle.cloudpickle import _class_setstate
+
+from nbray.wire import chunks
+from nbray.wire.records import ObjectId
+
+INLINE_LIMIT = 64 << 10
+"""A value up to this size travels inside its message."""
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+"""Types that plain pickle serves, several times faster than a cloudpickle Pickler can be made."""
+
+Binding = tuple[dict[str, Any], str, object]
+"""A function's globals, a name in them, and the value that was pickled for it."""
+
+
+class Ref(Protocol):
+    @property
+    def id(self) -> ObjectId: ...
+
+
+class _Noting(threading.local):
+    refs: list[Any] | None = None
+
+
+_noting = _Noting()
+
+
+def note_ref(ref: Ref) -> bool:
+    """Called by a ref that is being pickled. False if no one is listing the refs beside this pickle."""
+    if _noting.refs is None:
+        return False
+    _noting.refs.append(ref)
+    return True
+
+
+@contextmanager
+def noting_refs() -> Iterator[list[Any]]:
+    """Collects the refs that this thread pickles. Whoever keeps the pickle must keep them too."""
+    outer = _noting.refs
+    try:
+        refs = _noting.refs = list[Any]()
+        yield refs
+    finally:
+        _noting.refs = outer
+
+
+_classes_made_here: WeakSet[type] = WeakSet()
+_classes_received: WeakSet[type] = WeakSet()
+
+
+def _set_class_state(cls: type, state: object) -> None:
+    # cloudpickle would reset a class that comes home: its methods would become copies with frozen globals.
+    if cls not in _classes_made_here:
+        _classes_received.add(cls)
+        _class_setstate(cls, state)
+
+
+class Serialized(NamedTuple):
+    stream: list[memoryview]
+    """The pickle itself, in parts, so that a large `bytes` inside it is not copied."""
+    buffers: list[memoryview]
+    refs: list[Ref]
+    bindings: list[Binding]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (sum(map(len, self.stream)), *map(len, self.buffers))
+
+    def pieces(self) -> list[chunks.Piece]:
+        """The frames, laid out as a blob."""
+        return [
+            *zip(accumulate(map(len, self.stream), initial=0), self.stream, strict=False),
+            *zip(chunks.offsets(self.sizes)[1:], self.buffers, strict=True),
+        ]
+
+
+class _Parts(list[Any]):
+    write = list.append
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, parts: _Parts, buffers: list[pickle.PickleBuffer]) -> None:
+        # cloudpickle's own table is a ChainMap, whose every miss runs Python code.
+        self.dispatch_table = copyreg.dispatch_table | self._dispatch_table
+        self.bindings: list[Binding] = []
+        super().__init__(parts, protocol=5, buffer_callback=buffers.append)
+
+    def reducer_override(self, value: Any) -> Any:
+        if not issubclass(type(value), (type, FunctionType)):
+            return NotImplemented
+        reduced = super().reducer_override(value)
+        if reduced is NotImplemented or len(reduced) < 6:
+            return reduced
+        if reduced[5] is _class_setstate:
+            if value not in _classes_received:
+                _classes_made_here.add(value)
+            return (*reduced[:5], _set_class_state)
+        self.bindings += [(value.__globals__, *item) for item in reduced[2][1]["__globals__"].items()]
+        return reduced
+
+
+def serialize(value: object) -> Serialized:
+    parts = _Parts()
+    buffers: list[pickle.PickleBuffer] = []
+    pickler = _Pickler(parts, buffers)
+    with noting_refs() as refs:
+        pickler.dump(value)
+    return Serialized(list(map(memoryview, parts)), [buffer.raw() for buffer in buffers], refs, pickler.bindings)
+
+
+def dumps(value: object) -> bytes:
+    """One plain pickle, for a value that is small."""
+    parts = _Parts()
+    pickler = _Pickler(parts, buffers := list[pickle.PickleBuffer]())
+    pickler.dump(value)
+    return cloudpickle.dumps(value, protocol=5) if buffers else b"".join(parts)  # type: ignore[no-any-return]
