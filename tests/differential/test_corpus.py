@@ -1,0 +1,64 @@
+"""Every cell of the corpus shows the same with `%%remote` as without."""
+
+from functools import cache
+
+import pytest
+
+from tests.differential import notebooks
+from tests.differential.comparison import compare, failures
+from tests.differential.notebooks import Cell, Notebook, remote_cells
+from tests.differential.runs import LINKS, run
+
+pytestmark = pytest.mark.timeout(600)
+
+CORPUS = [notebooks.read(path) for path in notebooks.CORPUS]
+MODES = ["odd", "even", "all", "random:1", "random:2", "random:3"]
+QUICK = {("odd", "local"), ("even", "local"), ("random:1", "grpc")}
+
+each_notebook = pytest.mark.parametrize("notebook", CORPUS, ids=lambda notebook: notebook.name)
+plain = cache(run)
+
+
+def require_match(notebook, other, remote=frozenset()):
+    comparison = compare(notebook, plain(notebook), other, remote)
+    if comparison.matching != len(notebook.cells):
+        pytest.fail(str(comparison), pytrace=False)
+
+
+def test_the_corpus_has_hundreds_of_cells():
+    assert sum(len(notebook.cells) for notebook in CORPUS) >= 500
+
+
+@each_notebook
+def test_only_the_cells_that_are_meant_to_fail_do(notebook):
+    cells = zip(notebook.cells, plain(notebook), strict=True)
+    assert [(cell.source, outputs) for cell, outputs in cells if bool(failures(outputs)) != cell.fails] == []
+
+
+@each_notebook
+def test_two_plain_runs_agree(notebook):
+    require_match(notebook, run(notebook))
+
+
+@pytest.mark.parametrize("link", ["local", "grpc", pytest.param("ray", marks=pytest.mark.slow)])
+def test_the_chosen_cells_really_run_elsewhere_over_the_chosen_link(link):
+    where = Cell("print(__import__('os').getpid())")
+    how = Cell("import nbray.api\nabout = nbray.api.current_connection()\nprint(about.private, about.engine == 'ray')")
+    first, second, third, connection = run(Notebook("places", (where, where, where, how)), {2}, link)
+    assert first == third != second
+    assert int(second[0].content)
+    assert connection[0].content == f"{link == 'local'} {link == 'ray'}\n"
+
+
+@each_notebook
+@pytest.mark.parametrize(
+    ("mode", "link"),
+    [
+        pytest.param(mode, link, marks=[] if (mode, link) in QUICK else [pytest.mark.slow])
+        for link in LINKS
+        for mode in MODES
+    ],
+)
+def test_remote_cells_change_no_output(notebook, mode, link):
+    remote = remote_cells(mode, len(notebook.cells))
+    require_match(notebook, run(notebook, remote, link), remote)
