@@ -1,0 +1,86 @@
+"""Run notebook cells and Python functions in other processes and on other machines.
+
+    %load_ext nbray             import nbray
+                                @nbray.remote
+    %%remote                    def square(x): return x * x
+    model = fit(X, y)           nbray.get(square.remote(3))
+
+Importing this starts nothing, and each name loads its module on first use.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from nbray import actor, exceptions, state, util, widgets
+    from nbray.api import (
+        ObjectRef,
+        ObjectRefGenerator,
+        available_resources,
+        cancel,
+        cluster_resources,
+        get,
+        get_actor,
+        get_gpu_ids,
+        get_runtime_context,
+        init,
+        is_initialized,
+        kill,
+        method,
+        nodes,
+        put,
+        remote,
+        shutdown,
+        wait,
+    )
+
+__all__ = [
+    "ObjectRef",
+    "ObjectRefGenerator",
+    "actor",
+    "available_resources",
+    "cancel",
+    "cluster_resources",
+    "exceptions",
+    "get",
+    "get_actor",
+    "get_gpu_ids",
+    "get_runtime_context",
+    "init",
+    "is_initialized",
+    "kill",
+    "method",
+    "nodes",
+    "put",
+    "remote",
+    "shutdown",
+    "state",
+    "util",
+    "wait",
+    "widgets",
+]
+
+_MODULES = ("actor", "exceptions", "state", "util", "widgets")
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    import_module("nbray.magics").load(shell)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(f"nbray.{name}")
+        if name == "__version__":
+            return import_module("nbray.wire.version").VERSION
+        if name not in __all__:
+            raise AttributeError(f"module 'nbray' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module("nbray.api"), name)
+        return value

@@ -32,6 +32,9 @@ class Host(Protocol):
     def is_needed(self, peer: Peer) -> bool:
         """Whether anything would die with this worker, so that it must not be retired."""
 
+    def is_live(self, task: TaskId) -> bool:
+        """Whether the task has yet to end."""
+
     def add_blob(self, peer: Peer, blob: ObjectId) -> None:
         """A worker has made a blob without Allocate. The worker holds it until it releases the id."""
 
@@ -69,9 +72,6 @@ class Engine(Protocol):
 
     def interrupt(self, task: Task, force: bool) -> None:
         """Interrupts a function or a call, or with `force` kills the function's worker. Its end is reported as usual."""
-
-    def worker_of(self, task: Task) -> Peer | None:
-        """The worker to which a function or a call has been sent, if any."""
 
     def stop_actor(self, actor: ActorId, graceful: bool) -> None:
         """Ends an actor's process, or its wait for one. Nothing more is reported about it, and it may be submitted anew."""

@@ -87,9 +87,9 @@ class Watch(Record, tag=5):
 
 
 class Seen(Record, tag=6):
-    """The user has been given this object's error."""
+    """The user has been given an error for these objects."""
 
-    id: ObjectId
+    ids: list[ObjectId]
 
 
 class Cancel(Record, tag=7):
@@ -205,6 +205,12 @@ class Bar(Record, tag=32):
     state: BarState
 
 
+class Listen(Record, tag=33):
+    """The sender runs this task, and wants what it is told."""
+
+    task: TaskId
+
+
 # From the server to a peer.
 
 
@@ -233,6 +239,12 @@ class Told(Record, tag=43):
 
 class Interrupt(Record, tag=44):
     task: TaskId
+
+
+class Ended(Record, tag=45):
+    """The server has ended the session."""
+
+    reason: str
 
 
 # Between the bundled raylet and the processes on its machine.
@@ -291,9 +303,11 @@ class Run(Record, tag=60):
 
 class Done(Record, tag=61):
     task: TaskId
-    results: list[Payload] | Failure
     started: float
     ended: float
+    results: list[Payload] = []
+    """One for each of the task's ids, unless it failed."""
+    failure: Failure | None = None
     retry: bool = False
     """Whether the failure is one of the task's `retry_exceptions`."""
     exit: bool = False
@@ -324,7 +338,8 @@ ToServer: TypeAlias = (
     | Yield
     | Output
     | Bar
+    | Listen
 )
 ToRaylet: TypeAlias = ToServer | Pin | Unpin | Register | Blocked | Done
-ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt
+ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended
 ToWorker: TypeAlias = Bind | Define | Run

@@ -1,5 +1,6 @@
 """The values that messages carry: payloads, a task's options, and what the server reports."""
 
+import struct
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -20,6 +21,9 @@ PeerId: TypeAlias = int
 SessionId: TypeAlias = str
 
 ID_BITS = 40
+
+TICKET = struct.Struct("Q")
+"""How a task's ticket is written in the pipe that a worker shares with the raylet."""
 
 STREAMING = -1
 """The `num_returns` of a task that yields its results one by one."""

@@ -3,15 +3,15 @@
 import copyreg
 import pickle
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
 import cloudpickle
-from cloudpickle.cloudpickle import _class_setstate
+from cloudpickle.cloudpickle import _class_setstate, _code_reduce
 
 from nbray.wire import chunks
 from nbray.wire.records import ObjectId
@@ -68,6 +68,15 @@ def _set_class_state(cls: type, state: object) -> None:
         _class_setstate(cls, state)
 
 
+def reduce_code(code: CodeType) -> tuple[Any, ...]:
+    """cloudpickle drops the file's name, without which a traceback cannot show the user's lines."""
+    return _make_code, (_code_reduce(code)[1], code.co_filename)
+
+
+def _make_code(arguments: tuple[Any, ...], filename: str) -> CodeType:
+    return CodeType(*arguments).replace(co_filename=filename)
+
+
 class Serialized(NamedTuple):
     stream: list[memoryview]
     """The pickle itself, in parts, so that a large `bytes` inside it is not copied."""
@@ -92,11 +101,11 @@ class _Parts(list[Any]):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, parts: _Parts, buffers: list[pickle.PickleBuffer]) -> None:
+    def __init__(self, parts: _Parts, on_buffer: Callable[[pickle.PickleBuffer], None] | None) -> None:
         # cloudpickle's own table is a ChainMap, whose every miss runs Python code.
-        self.dispatch_table = copyreg.dispatch_table | self._dispatch_table
+        self.dispatch_table = copyreg.dispatch_table | self._dispatch_table | {CodeType: reduce_code}
         self.bindings: list[Binding] = []
-        super().__init__(parts, protocol=5, buffer_callback=buffers.append)
+        super().__init__(parts, protocol=5, buffer_callback=on_buffer)
 
     def reducer_override(self, value: Any) -> Any:
         if not issubclass(type(value), (type, FunctionType)):
@@ -115,7 +124,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def serialize(value: object) -> Serialized:
     parts = _Parts()
     buffers: list[pickle.PickleBuffer] = []
-    pickler = _Pickler(parts, buffers)
+    pickler = _Pickler(parts, buffers.append)
     with noting_refs() as refs:
         pickler.dump(value)
     return Serialized(list(map(memoryview, parts)), [buffer.raw() for buffer in buffers], refs, pickler.bindings)
@@ -124,6 +133,5 @@ def serialize(value: object) -> Serialized:
 def dumps(value: object) -> bytes:
     """One plain pickle, for a value that is small."""
     parts = _Parts()
-    pickler = _Pickler(parts, buffers := list[pickle.PickleBuffer]())
-    pickler.dump(value)
-    return cloudpickle.dumps(value, protocol=5) if buffers else b"".join(parts)  # type: ignore[no-any-return]
+    _Pickler(parts, None).dump(value)
+    return b"".join(parts)

@@ -1,0 +1,3 @@
+from nbray.cli import main
+
+main(prog_name="nbray")

@@ -1,0 +1,58 @@
+"""Remote functions."""
+
+import inspect
+from collections.abc import Callable
+from copy import copy
+from functools import update_wrapper
+from typing import Any, Generic, NoReturn, TypeVar
+
+from nbray.api import options
+from nbray.api.arguments import Signature, shape_of
+from nbray.api.connection import connected
+from nbray.api.exports import Export
+from nbray.api.submit import submit
+
+R = TypeVar("R")
+
+
+class RemoteFunction(Generic[R]):
+    """What `@nbray.remote` makes of a function."""
+
+    def __init__(self, function: Callable[..., R], given: options.Given) -> None:
+        update_wrapper(self, function, updated=())
+        name = getattr(function, "__name__", None) or type(function).__name__
+        self._function = function
+        self._export = Export(function, f"the function {name}")
+        self._signature = Signature(name, shape_of(function))
+        self._given: options.Given = {"name": name}
+        self._configure(given)
+
+    def _configure(self, given: options.Given) -> None:
+        self._given = {**self._given, **given, "name": options.text(given, "name") or self._given["name"]}
+        self._options = options.for_task(self._given, inspect.isgeneratorfunction(self._function))
+        self._name: str = self._given["name"]
+        if inspect.iscoroutinefunction(self._function) or inspect.isasyncgenfunction(self._function):
+            raise ValueError(
+                f"{self._name} is 'async def', which only an actor's methods can be. Wrap it in asyncio.run."
+            )
+
+    def options(self, **given: Any) -> "RemoteFunction[R]":
+        """The same function with other options: `train.options(num_gpus=1).remote(data)`."""
+        other = copy(self)
+        other._configure(given)
+        return other
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Starts a task, and returns the ref of its result at once."""
+        self._signature.check(args, kwargs)
+        return submit(connected(), self._export, self._name, "", self._options, args, kwargs)
+
+    def _converse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._signature.check(args, kwargs)
+        return submit(connected(), self._export, self._name, "", self._options, args, kwargs, conversing=True)
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"Remote functions cannot be called directly. Use {self._name}.remote(...).")
+
+    def __repr__(self) -> str:
+        return f"<remote function {self._name}>"

@@ -1,0 +1,138 @@
+"""`put`, `get`, `wait` and `cancel`."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+from nbray.api.arguments import unpicklable
+from nbray.api.connection import connected
+from nbray.api.generators import ObjectRefGenerator
+from nbray.client.client import Client
+from nbray.client.refs import ObjectRef, Slot
+from nbray.exceptions import GetTimeoutError, ObjectLostError
+from nbray.wire.messages import Cancel
+from nbray.wire.records import Failure
+from nbray.wire.serialization import serialize
+
+T = TypeVar("T")
+W = TypeVar("W", bound=ObjectRef[Any] | ObjectRefGenerator[Any])
+
+_LONGEST_TIMEOUT = 1e8
+
+
+def put(value: T) -> ObjectRef[T]:
+    """Copies a value to the server, so that many tasks can share it. Later changes to it do not reach the copy."""
+    if isinstance(value, ObjectRef):
+        raise TypeError("Calling 'put' on an ObjectRef is not allowed. To store the ref itself, wrap it in a list.")
+    client = connected()
+    try:
+        serialized = serialize(value)
+    except Exception as error:  # pickling runs the user's code
+        raise unpicklable(f"this {type(value).__name__}", error) from None
+    return client.put(client.pack_serialized(serialized))
+
+
+def _slot(client: Client, ref: object, caller: str) -> Slot:
+    if type(ref) is not ObjectRef:
+        raise (ValueError if caller == "get" else TypeError)(
+            f"{caller} takes the ObjectRefs that .remote() and put return, and was given {type(ref).__name__}."
+        )
+    if ref.client is not client:
+        raise ObjectLostError(f"{ref} belongs to an earlier connection, and went with it. Make the object again.")
+    return ref.slot
+
+
+def _seconds(timeout: float | None) -> float | None:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}.")
+    return None if timeout is None or timeout > _LONGEST_TIMEOUT else timeout
+
+
+@overload
+def get(object_refs: ObjectRef[T], *, timeout: float | None = None) -> T: ...
+@overload
+def get(object_refs: Sequence[ObjectRef[T]], *, timeout: float | None = None) -> list[T]: ...
+
+
+def get(object_refs: Any, *, timeout: float | None = None) -> Any:
+    """The value of a ref, or the values of a list of refs, waiting for them if need be.
+
+    A task's error is raised as its own class, as soon as any of the refs has one. Large arrays on the server's machine
+    are not copied, and are still writable: a change stays in this process.
+    """
+    __tracebackhide__ = True
+    if isinstance(object_refs, ObjectRefGenerator):
+        return object_refs
+    client = connected()
+    several = isinstance(object_refs, list)
+    refs = object_refs if several else [object_refs]
+    slots = [_slot(client, ref, "get") for ref in refs]
+    if not (several and any(type(slot.outcome) is Failure for slot in slots)):
+        client.wait(slots, 0, _seconds(timeout), eager=True)
+    unready = 0
+    for ref in refs:
+        outcome = ref.slot.outcome
+        if type(outcome) is Failure:
+            raise client.error_of(refs, outcome)
+        unready += outcome is None
+    if unready:
+        what = f"{unready:,} of {len(refs):,} objects are" if several else "the object is"
+        raise GetTimeoutError(f"Get timed out: {what} not ready after {timeout:g} s. The work goes on.")
+    values = [client.unpack(slot.outcome) for slot in slots]  # type: ignore[arg-type]
+    return values if several else values[0]
+
+
+def wait(
+    ray_waitables: list[W], *, num_returns: int = 1, timeout: float | None = None, fetch_local: bool = True
+) -> tuple[list[W], list[W]]:
+    """Waits until `num_returns` of the refs are ready, or for `timeout` seconds. Returns those, and the rest, in order.
+
+        ready, pending = nbray.wait(refs)
+
+    Nothing large is fetched until `get`, whatever `fetch_local` says.
+    """
+    if not isinstance(ray_waitables, list):
+        raise TypeError(f"wait takes a list of ObjectRefs, not {type(ray_waitables).__name__}.")
+    client, seconds = connected(), _seconds(timeout)
+    targets = [
+        item.slot
+        if type(item) is ObjectRef and item.client is client
+        else item.stream
+        if isinstance(item, ObjectRefGenerator)
+        else _slot(client, item, "wait")
+        for item in ray_waitables
+    ]
+    if not targets:
+        return [], []
+    if len(set(ray_waitables)) != len(targets):
+        raise ValueError("wait needs a list of unique refs, and one is there twice.")
+    if not 0 < num_returns <= len(targets):
+        raise ValueError(f"num_returns must be between 1 and the number of refs, {len(targets)}, not {num_returns}.")
+    for waited in (False, True):
+        ready: list[int] = []
+        for index, target in enumerate(targets):
+            if target.outcome is not None:
+                ready.append(index)
+                if len(ready) == num_returns:
+                    break
+        if len(ready) == num_returns or waited:
+            break
+        client.wait(targets, len(targets) - num_returns, seconds)
+    rest: list[W] = []
+    for previous, index in zip([-1, *ready], [*ready, len(targets)], strict=True):
+        rest += ray_waitables[previous + 1 : index]
+    return [ray_waitables[index] for index in ready], rest
+
+
+def cancel(
+    ray_waitable: ObjectRef[Any] | ObjectRefGenerator[Any], *, force: bool = False, recursive: bool = True
+) -> None:
+    """Stops a task or an actor's call, and by default the tasks that it has started. `get` then raises TaskCancelledError.
+
+    One that is running gets a KeyboardInterrupt; an actor keeps its state. `force` kills a task's worker instead.
+    """
+    ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
+    client = connected()
+    _slot(client, ref, "cancel")
+    if force and ref.of_method:
+        raise ValueError("force=True would kill the whole actor, so it is not for an actor's calls. Use nbray.kill.")
+    client.send(Cancel(ref.id, force, recursive))

@@ -1,0 +1,53 @@
+"""Shows what tasks print under the notebook cell that submitted them."""
+
+import sys
+from contextlib import suppress
+from contextvars import Context, copy_context
+from typing import NamedTuple, TextIO
+
+from nbray.client.bars import Bars
+from nbray.wire.messages import Bar, Output
+
+_MOST_CELLS = 1000
+
+
+class _Cell(NamedTuple):
+    context: Context
+    """ipykernel keeps the cell to which output belongs in context variables."""
+    stdout: TextIO
+    stderr: TextIO
+
+
+class Console:
+    def __init__(self, enabled: bool) -> None:
+        self.origin = 0
+        """The number of the current cell. Outside IPython there is only one."""
+        self._enabled = enabled
+        self._cells: dict[int, _Cell] = {}
+        self._bars = Bars()
+        self._shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        if self._shell is not None:
+            self._shell.events.register("pre_run_cell", self._begin_cell)
+        self._begin_cell()
+
+    def _begin_cell(self, _: object = None) -> None:
+        self._cells[self.origin + 1] = _Cell(copy_context(), sys.stdout, sys.stderr)
+        self.origin += 1
+        self._cells.pop(self.origin - _MOST_CELLS, None)
+
+    def show(self, message: Output | Bar) -> None:
+        if not self._enabled:
+            return
+        cell = self._cells.get(message.origin) or self._cells[self.origin]
+        # The streams are the user's to close or replace, and the link's thread must outlive that.
+        with suppress(Exception):
+            if isinstance(message, Bar):
+                cell.context.run(self._bars.update, message.state)
+            else:
+                stream = getattr(sys if message.origin == self.origin else cell, message.stream)
+                cell.context.run(stream.write, message.text)
+
+    def close(self) -> None:
+        if self._shell is not None:
+            self._shell.events.unregister("pre_run_cell", self._begin_cell)
+            self._shell = None

@@ -1,0 +1,90 @@
+"""Large values on the server's own machine: written into its arena, and read through copy-on-write mappings.
+
+A page of such a mapping that the reader has not written follows the arena. So the blob stays pinned until the mapping
+is gone, here and in every child that was forked with it.
+"""
+
+import mmap
+import os
+import threading
+from functools import partial
+from weakref import WeakSet
+
+from nbray.client.buffers import empty_buffer
+from nbray.client.client import Client
+from nbray.wire import chunks
+from nbray.wire.messages import Allocate, Pin, Unpin
+from nbray.wire.records import Blob
+
+MAP_FROM = 1 << 20
+"""A smaller blob is copied."""
+
+MOST_MAPPINGS = 128
+"""Each mapping keeps a descriptor open."""
+
+_mappings: WeakSet[mmap.mmap] = WeakSet()
+
+
+class SharedMemory:
+    def __init__(self, arena: int) -> None:
+        self._arena = arena
+        os.set_inheritable(arena, False)
+
+    def close(self) -> None:
+        if self._arena >= 0:
+            arena, self._arena = self._arena, -1
+            os.close(arena)
+
+    def write(self, client: Client, blob: Blob, pieces: list[chunks.Piece]) -> None:
+        start: int = client.ask(Allocate(blob), int)
+        for offset, piece in pieces:
+            while piece:
+                written = os.pwrite(self._arena, piece, start + offset)
+                offset, piece = offset + written, piece[written:]
+
+    def read(self, client: Client, blob: Blob) -> list[memoryview]:
+        size = chunks.extent(blob.sizes)
+        pin = Pin(blob.id)
+        mapped = False
+        try:
+            reply: tuple[int, bool] = client.ask(pin, tuple[int, bool])
+            start, may_map = reply
+            if may_map and size >= MAP_FROM and len(_mappings) < MOST_MAPPINGS:
+                mapping = mmap.mmap(self._arena, size, access=mmap.ACCESS_COPY, offset=start)
+                _mappings.add(mapping)
+                client.holds.after(mapping, partial(client.send_quietly, Unpin(pin.request)))
+                mapped = True
+                return chunks.split(memoryview(mapping), blob.sizes)
+            copy, filled = empty_buffer(size), 0
+            while filled < size:
+                filled += os.preadv(self._arena, [copy[filled:]], start + filled)
+            return chunks.split(copy, blob.sizes)
+        finally:
+            if not mapped:
+                client.send_quietly(Unpin(pin.request))
+
+
+class _Fork(threading.local):
+    """Keeps the parent's mappings until a forked child, which has one end of a pipe, has exited or called exec."""
+
+    pipe: tuple[int, int] | None = None
+
+    def before(self) -> None:
+        self.kept = list(_mappings)
+        self.pipe = os.pipe() if self.kept else None
+
+    def in_parent(self) -> None:
+        kept, self.kept = self.kept, []
+        if self.pipe is not None:
+            os.close(self.pipe[1])
+            threading.Thread(target=_keep_until_closed, args=(self.pipe[0], kept), daemon=True).start()
+
+
+def _keep_until_closed(pipe: int, kept: list[mmap.mmap]) -> None:
+    os.read(pipe, 1)
+    os.close(pipe)
+    kept.clear()
+
+
+_fork = _Fork()
+os.register_at_fork(before=_fork.before, after_in_parent=_fork.in_parent)

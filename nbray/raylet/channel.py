@@ -1,0 +1,84 @@
+"""Frames on a unix socket, on the event loop."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+
+from nbray.engine import Turn
+from nbray.wire.framing import Deframer, ProtocolError, encode, frame
+from nbray.wire.messages import ToRaylet
+
+_MOST_MESSAGES = 1024
+
+# One buffer serves every channel, since decoding copies what it keeps.
+_buffer = memoryview(bytearray(256 << 10))
+
+
+class Channel:
+    """What is sent during a turn leaves as one write. A peer that has gone is noticed by reading, not by sending."""
+
+    def __init__(self, sock: socket.socket, turn: Turn) -> None:
+        sock.setblocking(False)
+        self._sock = sock
+        self._turn = turn
+        self._loop = asyncio.get_running_loop()
+        self._outgoing: list[object] = []
+        self._backlog = bytearray()
+        self._deframer = Deframer[ToRaylet](ToRaylet)
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+
+    def listen(self, receive: Callable[[list[ToRaylet]], None]) -> None:
+        self._receive = receive
+        self._loop.add_reader(self._sock, self.read)
+
+    def read(self) -> bool:
+        """Handles what has arrived. False if there was nothing."""
+        try:
+            size = self._sock.recv_into(_buffer)
+            messages = self._deframer.feed(_buffer[:size])
+        except BlockingIOError:
+            return False
+        except (OSError, ProtocolError):
+            size = 0
+        if not size:
+            self.close()
+            return False
+        with self._turn:
+            self._receive(messages)
+        return True
+
+    def send(self, message: object) -> None:
+        if not self._outgoing:
+            self._turn.defer(self._flush)
+        self._outgoing.append(message)
+
+    def _flush(self) -> None:
+        messages, self._outgoing = self._outgoing, []
+        for start in range(0, len(messages), _MOST_MESSAGES):
+            data = frame(encode(messages[start : start + _MOST_MESSAGES]))
+            if self._backlog:
+                self._backlog += data
+            elif (sent := self._write(data)) < len(data):
+                self._backlog += memoryview(data)[sent:]
+                self._loop.add_writer(self._sock, self._drain)
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return self._sock.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            return len(data)
+
+    def _drain(self) -> None:
+        del self._backlog[: self._write(self._backlog)]
+        if not self._backlog:
+            self._loop.remove_writer(self._sock)
+
+    def close(self) -> None:
+        if not self.closed.done():
+            self._loop.remove_reader(self._sock)
+            self._loop.remove_writer(self._sock)
+            self._sock.close()
+            self._backlog.clear()
+            self.closed.set_result(None)

@@ -1,0 +1,271 @@
+"""The Engine for one machine: it feeds events to the scheduler, and carries out its instructions."""
+
+import asyncio
+import math
+import signal
+import socket
+from collections.abc import Callable
+from functools import partial
+from secrets import token_hex
+
+from nbray.engine import Group, Host, Task
+from nbray.raylet import machine
+from nbray.raylet.link import LocalLink
+from nbray.raylet.process import Reaper
+from nbray.raylet.resources import UNIT, Pool, demand
+from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
+from nbray.raylet.station import EXIT_GRACE, Station
+from nbray.raylet.store import Store
+from nbray.wire.messages import Blocked, Done, Register, ToRaylet
+from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, ServerConfig, SessionId, TaskId
+
+STORE_SHARE = 0.3
+MOST_SPARES = 8
+TICK = 0.05
+IDLE_TICKS = 60
+"""A worker beyond the CPU count is retired after this long without a task."""
+
+SESSION_GRACE = 2.0
+
+
+class Raylet:
+    name = "raylet"
+
+    def __init__(self, host: Host, config: ServerConfig) -> None:
+        cpus = machine.cpu_count() if config.num_cpus is None else config.num_cpus
+        gpus = machine.gpu_ids(config.num_gpus)
+        memory = machine.memory()
+        self.store = Store(config.object_store_memory or int(memory * STORE_SHARE))
+        totals = {"CPU": cpus, "GPU": len(gpus), "memory": max(0, memory - self.store.capacity), **config.resources}
+        node = Pool(demand(tuple(item for item in totals.items() if item[1])), dict.fromkeys(gpus, UNIT))
+        self._keep = max(1, math.ceil(cpus))
+        self._scheduler = Scheduler(node, min(self._keep, MOST_SPARES))
+        self._host = host
+        self._node_id = token_hex(28)
+        self._stations: dict[Worker, Station] = {}
+        self._actors: dict[ActorId, Station] = {}
+        self._ticking = False
+        self._closing: asyncio.Event | None = None
+        self._replan = partial(host.turn.defer, self._plan)
+
+    async def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._reaper = Reaper()
+        self._loop.add_signal_handler(signal.SIGCHLD, self._collect_exits)
+        self._plan()
+
+    async def close(self) -> None:
+        self._closing = asyncio.Event()
+        for station in self._stations.values():
+            self._dismiss(station, SESSION_GRACE if station.link.peer else 0)
+        if self._stations:
+            await self._closing.wait()
+        self._reaper.close()
+
+    def open_link(self, sock: socket.socket) -> LocalLink:
+        """For a client on this machine."""
+        return LocalLink(sock, self._host, self.store)
+
+    # From the scheduler.
+
+    def _plan(self) -> None:
+        if self._closing is not None:
+            return
+        for instruction in self._scheduler.plan():
+            match instruction:
+                case Assign():
+                    self._assign(*instruction)
+                case Recall(worker):
+                    self._recall(worker)
+                case Spawn(worker):
+                    self._spawn(worker)
+                case Retire(worker):
+                    self._dismiss(self._stations[worker], EXIT_GRACE)
+                case Reserved(group):
+                    self._host.turn.defer(partial(self._host.group_ready, group))
+
+    def _assign(self, worker: Worker, tasks: list[Task], ahead: bool) -> None:
+        station = self._stations[worker]
+        if ahead or station.link.peer is None:
+            self._keep_ticking()
+        station.assign(tasks, ahead)
+        if worker.actor is not None:
+            self._actors[worker.actor.spec.id] = station
+
+    def _spawn(self, worker: Worker) -> None:
+        try:
+            station = self._stations[worker] = Station(worker, self._node_id, self._host, self.store, self._reaper)
+        except OSError as error:
+            self._host.turn.defer(partial(self._bury, worker, f"could not be started: {error}"))
+            return
+        station.link.channel.listen(partial(self._receive, station))
+
+    def _recall(self, worker: Worker) -> None:
+        if unstarted := self._stations[worker].process.recall_tickets():
+            self._scheduler.recalled(worker, unstarted)
+            self._replan()
+
+    def _dismiss(self, station: Station, grace: float) -> None:
+        self._scheduler.stop(station.worker)
+        station.dismiss(grace)
+        self._replan()
+
+    def _keep_ticking(self) -> None:
+        if not self._ticking:
+            self._ticking = True
+            self._loop.call_later(TICK, self._tick)
+
+    def _tick(self) -> None:
+        """Runs only while tasks may need recalling or workers retiring, so that an idle server sleeps."""
+        self._ticking = False
+        self._scheduler.tick()
+        for worker in self._scheduler.surplus(IDLE_TICKS, self._keep):
+            peer = self._stations[worker].link.peer
+            if peer is not None and self._host.is_needed(peer):
+                worker.ticks = 0
+            else:
+                self._dismiss(self._stations[worker], EXIT_GRACE)
+        self._replan()
+        workers = [worker for worker in self._stations if worker.actor is None]
+        if sum(w.profile is not None for w in workers) > self._keep or any(len(w.tasks) > 1 for w in workers):
+            self._keep_ticking()
+
+    # From the workers.
+
+    def _receive(self, station: Station, messages: list[ToRaylet]) -> None:
+        worker, scheduler = station.worker, self._scheduler
+        for message in messages:
+            if type(message) is Done:
+                if worker.tasks:
+                    scheduler.finished(worker, message.task, message.ended - message.started)
+                    station.since = message.ended
+                    self._replan()
+                if not station.dismissed:
+                    self._host.task_done(message)
+            elif type(message) is Blocked:
+                scheduler.block(worker, message.blocked)
+                self._replan()
+            elif type(message) is Register:
+                scheduler.registered(worker)
+                self._replan()
+            else:
+                station.link.receive(message)
+
+    def _collect_exits(self) -> None:
+        for station in [station for station in self._stations.values() if station.process.has_exited()]:
+            worker = station.worker
+            self._recall(worker)
+            if worker.state is not State.STARTING:
+                self._scheduler.stop(worker)
+            station.drain()
+            del self._stations[worker]
+            cause = station.process.reap()
+            with self._host.turn:
+                if station.dismissed:
+                    self._scheduler.died(worker)
+                    self._replan()
+                else:
+                    self._bury(worker, cause)
+                if station.link.peer is not None:
+                    self._host.detach(station.link.peer)
+        if self._closing is not None and not self._stations:
+            self._closing.set()
+
+    def _bury(self, worker: Worker, cause: str) -> None:
+        started = worker.state is not State.STARTING
+        lost = self._scheduler.died(worker)
+        self._replan()
+        if worker.actor is not None:
+            del self._actors[worker.actor.spec.id]
+            self._host.actor_lost(worker.actor.spec.id, cause)
+            return
+        for task in lost:
+            if started:
+                self._host.task_lost(task.spec.id, cause)
+            else:
+                failure = Failure("WorkerCrashedError", f"No worker can start for {task.spec.name}(): the last {cause}")
+                self._host.task_failed(task.spec.id, failure)
+
+    # From the server.
+
+    def submit(self, task: Task) -> None:
+        needs = task.spec.options.needs
+        if needs.node and needs.node != self._node_id and not needs.soft:
+            failure = Failure(
+                "TaskUnschedulableError", f"{task.spec.name}() asks for a node that nodes() does not list."
+            )
+            self._host.turn.defer(partial(self._host.task_failed, task.spec.id, failure))
+            return
+        self._scheduler.submit(task)
+        self._replan()
+
+    def call(self, task: Task) -> None:
+        self._actors[task.spec.target].call(task)
+
+    def withdraw(self, task: Task) -> bool:
+        if worker := None if self._scheduler.withdraw(task) else self._scheduler.holder(task):
+            self._recall(worker)
+            return self._scheduler.withdraw(task)
+        return True
+
+    def interrupt(self, task: Task, force: bool) -> None:
+        if task.spec.method:
+            if station := self._actors.get(task.spec.target):
+                station.interrupt(task)
+        elif worker := self._scheduler.holder(task):
+            if not force:
+                self._stations[worker].interrupt(task)
+            elif worker.tasks[-1] is task:  # otherwise a later task has started there, so this one is done
+                self._scheduler.stop(worker)
+                self._stations[worker].process.kill()
+
+    def stop_actor(self, actor: ActorId, graceful: bool) -> None:
+        if station := self._actors.pop(actor, None):
+            self._dismiss(station, EXIT_GRACE if graceful else 0)
+        else:
+            self._scheduler.withdraw_actor(actor)
+
+    def reserve(self, group: Group) -> None:
+        self._scheduler.add_group(group)
+        self._replan()
+
+    def remove_group(self, group: GroupId) -> None:
+        self._scheduler.remove_group(group)
+        self._replan()
+
+    def end_session(self, session: SessionId) -> None:
+        for worker, station in self._stations.items():
+            if worker.profile is not None and worker.profile.session == session:
+                self._dismiss(station, SESSION_GRACE)
+
+    def forget(self, function: ObjectId) -> None:
+        for station in self._stations.values():
+            station.forget(function)
+
+    def nodes(self) -> list[Node]:
+        pool, store = self._scheduler.node, self.store
+        total = {name: amount / UNIT for name, amount in pool.total.items()}
+        free = {name: amount / UNIT for name, amount in pool.free.items() if amount > 0}
+        total["object_store_memory"], free["object_store_memory"] = store.capacity, store.capacity - store.used
+        return [Node(self._node_id, socket.gethostname(), "127.0.0.1", True, total, free)]
+
+    def running(self) -> dict[TaskId, float]:
+        return {worker.tasks[0].spec.id: station.since for worker, station in self._stations.items() if worker.tasks}
+
+    def why_waiting(self, task: Task) -> str:
+        return self._scheduler.why_waiting(task)
+
+    def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
+        self.store.allocate(blob, done)
+
+    def write(self, blob: ObjectId, offset: int, chunk: bytes) -> None:
+        self.store.write(blob, offset, chunk)
+
+    async def seal(self, blob: ObjectId) -> None:
+        """Chunks are written where they stay."""
+
+    async def read(self, blob: ObjectId, offset: int, size: int) -> bytes:
+        return self.store.read(blob, offset, size)
+
+    def drop_blob(self, blob: ObjectId) -> None:
+        self.store.drop(blob)

@@ -1,0 +1,376 @@
+"""Which task runs on which worker. No I/O and no clock: events go in, and `plan` gives out instructions.
+
+Tasks with equal needs wait in one queue. A worker takes a lease on those needs, and keeps it while it has tasks. When
+a queue's tasks are short and nothing more fits, several are sent ahead to each of its workers. A task that was sent
+ahead can be recalled until the moment it starts, so it never waits behind a long one while it could run elsewhere.
+"""
+
+from collections import Counter, OrderedDict, deque
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import count
+from typing import NamedTuple
+
+from nbray.engine import Group, Task, worker_env
+from nbray.raylet.resources import Demand, Grant, Pool, demand, describe
+from nbray.wire.records import ActorId, GroupId, Needs, ObjectId, SessionId, TaskId
+
+MOST_AHEAD = 256
+AHEAD_SECONDS = 0.005
+"""A worker is sent about this much work ahead."""
+
+MOST_FAILED_STARTS = 3
+
+_QueueKey = tuple[SessionId, Needs, int, bool]
+
+
+class Profile(NamedTuple):
+    """What a worker is bound to for good, because libraries read these once, when they load."""
+
+    session: SessionId
+    env: tuple[tuple[str, str], ...]
+    gpu_ids: tuple[str, ...]
+
+
+class State(Enum):
+    STARTING = auto()
+    IDLE = auto()
+    LEASED = auto()
+    STOPPING = auto()
+
+
+class Worker:
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.state = State.STARTING
+        self.profile: Profile | None = None
+        self.queue: Queue | None = None
+        self.grant: Grant | None = None
+        self.tasks: deque[Task] = deque()
+        """The first runs; the others were sent ahead."""
+        self.actor: Task | None = None
+        self.blocked = False
+        self.ticks = 0
+        """Since it last finished a task."""
+        self.calls = Counter[ObjectId]()
+
+
+class Queue:
+    def __init__(self, key: _QueueKey) -> None:
+        self.key = key
+        self.session, self.needs, self.depth, self.for_actors = key
+        self.demand: Demand = demand(self.needs.resources)
+        self.tasks: OrderedDict[TaskId, Task] = OrderedDict()
+        self.workers: list[Worker] = []
+        self.seconds = 0.0
+        """A running mean of its tasks' run times; 0 until one has finished."""
+        self.served = 0
+
+
+class Spawn(NamedTuple):
+    worker: Worker
+
+
+class Assign(NamedTuple):
+    worker: Worker
+    tasks: list[Task]
+    ahead: bool
+
+
+class Recall(NamedTuple):
+    """Must be answered with `recalled`, before any other event."""
+
+    worker: Worker
+
+
+class Retire(NamedTuple):
+    worker: Worker
+
+
+class Reserved(NamedTuple):
+    group: GroupId
+
+
+Instruction = Spawn | Assign | Recall | Retire | Reserved
+
+
+def _key(task: Task) -> _QueueKey:
+    return task.session, task.spec.options.needs, task.depth, task.actor is not None
+
+
+@lru_cache(maxsize=1024)
+def _profile(session: SessionId, needs: Needs, gpus: tuple[tuple[str, int], ...]) -> Profile:
+    return Profile(session, tuple(worker_env(needs).items()), tuple(id for id, _ in gpus))
+
+
+class Scheduler:
+    def __init__(self, node: Pool, pool_size: int) -> None:
+        """`pool_size` workers are kept ready, and as many may be starting at once."""
+        self.node = node
+        self.workers: dict[int, Worker] = {}
+        self.queues: dict[_QueueKey, Queue] = {}
+        self._pool_size = pool_size
+        self._idle: dict[Profile | None, list[Worker]] = {}
+        self._starting = 0
+        self._spares_wanted = True
+        self._failed_starts = 0
+        self._pending_groups: dict[GroupId, Group] = {}
+        self._bundles: dict[GroupId, list[tuple[Grant, Pool]]] = {}
+        self._out: list[Instruction] = []
+        self._counter = count(1)
+
+    # Events.
+
+    def submit(self, task: Task) -> None:
+        key = _key(task)
+        queue = self.queues.get(key)
+        if queue is None:
+            queue = self.queues[key] = Queue(key)
+        queue.tasks[task.spec.id] = task
+
+    def withdraw(self, task: Task) -> bool:
+        """Removes a task from its queue, if it is there."""
+        queue = self.queues.get(_key(task))
+        return queue is not None and queue.tasks.pop(task.spec.id, None) is not None
+
+    def withdraw_actor(self, actor: ActorId) -> None:
+        for queue in self.queues.values():
+            queue.tasks.pop(actor, None)
+
+    def registered(self, worker: Worker) -> None:
+        if worker.state is State.STARTING:
+            self._starting -= 1
+            self._failed_starts = 0
+            self._rest(worker)
+
+    def finished(self, worker: Worker, id: TaskId, seconds: float) -> None:
+        tasks, queue = worker.tasks, worker.queue
+        if not tasks or queue is None or tasks[0].spec.id != id:
+            return
+        task = tasks.popleft()
+        worker.ticks = 0
+        queue.seconds += (max(seconds, 1e-6) - queue.seconds) * (0.25 if queue.seconds else 1)
+        if worker.blocked:
+            self.block(worker, False)
+        if queue.needs.max_calls:
+            worker.calls[task.spec.target] += 1
+            if worker.calls[task.spec.target] >= queue.needs.max_calls:
+                self._retire(worker)
+        if not tasks:
+            self._end_lease(worker)
+
+    def block(self, worker: Worker, blocked: bool) -> None:
+        """A task that waits for others gives back its CPU. It takes it again at once, whether or not one is free."""
+        if worker.grant is None or worker.blocked == blocked:
+            return
+        worker.blocked = blocked
+        if cpu := worker.grant.cpu:
+            worker.grant.pool.free["CPU"] += cpu if blocked else -cpu
+
+    def recalled(self, worker: Worker, unstarted: int) -> None:
+        """The worker's last tasks will not start there."""
+        for _ in range(unstarted):
+            task = worker.tasks.pop()
+            self.submit(task)
+            self.queues[_key(task)].tasks.move_to_end(task.spec.id, last=False)
+        if unstarted and not worker.tasks:
+            self._end_lease(worker)
+
+    def stop(self, worker: Worker) -> None:
+        """The worker is about to die. It keeps its resources until it has."""
+        if worker.state is State.IDLE:
+            idle = self._idle[worker.profile]
+            idle.remove(worker)
+            if not idle:
+                del self._idle[worker.profile]
+        elif worker.state is State.STARTING:
+            self._starting -= 1
+        worker.state = State.STOPPING
+        self._spares_wanted = True
+
+    def died(self, worker: Worker) -> list[Task]:
+        """Returns the tasks that are lost: the worker's own, or all that wait if workers keep failing to start."""
+        lost = list(worker.tasks)
+        if worker.state is State.STARTING:
+            self._failed_starts += 1
+            if self._failed_starts >= MOST_FAILED_STARTS:
+                for queue in self.queues.values():
+                    lost += queue.tasks.values()
+                    queue.tasks.clear()
+        self.stop(worker)
+        self._release(worker)
+        del self.workers[worker.id]
+        return lost
+
+    def tick(self) -> None:
+        """Time has passed: enough for a short task to finish."""
+        for worker in self.workers.values():
+            worker.ticks += 1
+
+    def surplus(self, ticks: int, keep: int) -> list[Worker]:
+        """The workers that have been idle this long, beyond the `keep` that were used last."""
+        idle = [worker for profile, workers in self._idle.items() if profile for worker in workers]
+        return [worker for worker in sorted(idle, key=lambda worker: worker.ticks)[keep:] if worker.ticks >= ticks]
+
+    def add_group(self, group: Group) -> None:
+        self._pending_groups[group.id] = group
+
+    def remove_group(self, id: GroupId) -> None:
+        self._pending_groups.pop(id, None)
+        for grant, _ in self._bundles.pop(id, ()):
+            grant.give_back()
+
+    # Decisions.
+
+    def plan(self) -> list[Instruction]:
+        if self._pending_groups:
+            self._reserve_groups()
+        waiting = [queue for queue in self.queues.values() if queue.tasks]
+        wanted = self._grant_leases(waiting) if waiting else 0
+        for queue in list(self.queues.values()):
+            if queue.workers:
+                self._balance(queue, contested=len(waiting) > 1)
+            elif not queue.tasks:
+                del self.queues[queue.key]
+        if self._spares_wanted and not self._failed_starts:
+            self._spares_wanted = False
+            pool = sum(w.actor is None and w.state in (State.IDLE, State.LEASED) for w in self.workers.values())
+            wanted = max(wanted, self._pool_size - pool)
+        for _ in range(wanted - self._starting):
+            worker = Worker(next(self._counter))
+            self.workers[worker.id] = worker
+            self._starting += 1
+            self._out.append(Spawn(worker))
+        out, self._out = self._out, []
+        return out
+
+    def _reserve_groups(self) -> None:
+        for group in list(self._pending_groups.values()):
+            grants = [grant for bundle in group.bundles if (grant := self.node.take(demand(bundle)))]
+            if len(grants) == len(group.bundles) and (group.strategy != "STRICT_SPREAD" or len(grants) == 1):
+                self._bundles[group.id] = [(grant, Pool(grant.demand, dict(grant.gpus))) for grant in grants]
+                del self._pending_groups[group.id]
+                self._out.append(Reserved(group.id))
+            else:
+                for grant in grants:
+                    grant.give_back()
+
+    def _pools(self, needs: Needs) -> list[Pool]:
+        if not needs.group:
+            return [self.node]
+        bundles = self._bundles.get(needs.group, ())
+        return [pool for index, (_, pool) in enumerate(bundles) if needs.bundle in (-1, index)]
+
+    def _take(self, queue: Queue) -> Grant | None:
+        for pool in self._pools(queue.needs):
+            if grant := pool.take(queue.demand):
+                return grant
+        return None
+
+    def _grant_leases(self, waiting: list[Queue]) -> int:
+        """Serves the queues in turn. Returns how many more workers could be used now.
+
+        The deepest go first: their parents are waiting for them, each in a process of its own.
+        """
+        if len(waiting) > 1:
+            waiting.sort(key=lambda queue: (-queue.depth, queue.served))
+        turns = deque(waiting)
+        promised: list[Grant] = []
+        unmanned: list[Queue] = []
+        while turns:
+            queue = turns.popleft()
+            if len(queue.tasks) <= unmanned.count(queue) or (grant := self._take(queue)) is None:
+                continue
+            profile = _profile(queue.session, queue.needs, grant.gpus)
+            source = profile if profile in self._idle and not queue.for_actors else None
+            if idle := self._idle.get(source):
+                self._lease(idle.pop(), queue, grant, profile)
+                if not idle:
+                    del self._idle[source]
+            elif len(promised) < self._pool_size:
+                promised.append(grant)
+                unmanned.append(queue)
+            else:
+                grant.give_back()
+                continue
+            turns.append(queue)
+        for grant in promised:
+            grant.give_back()
+        return len(promised)
+
+    def _lease(self, worker: Worker, queue: Queue, grant: Grant, profile: Profile) -> None:
+        task = queue.tasks.popitem(last=False)[1]
+        worker.state, worker.queue, worker.grant, worker.profile, worker.ticks = State.LEASED, queue, grant, profile, 0
+        worker.tasks.append(task)
+        queue.workers.append(worker)
+        queue.served = next(self._counter)
+        if queue.for_actors:
+            worker.actor = task
+            self._spares_wanted = True
+        self._out.append(Assign(worker, [task], False))
+
+    def _balance(self, queue: Queue, contested: bool) -> None:
+        """Sends tasks ahead, or recalls them."""
+        if (
+            queue.for_actors
+            or queue.needs.max_calls
+            or not (queue.tasks or any(len(w.tasks) > 1 for w in queue.workers))
+        ):
+            return
+        if room := self._take(queue):
+            room.give_back()
+        depth = min(MOST_AHEAD, int(AHEAD_SECONDS / queue.seconds)) if queue.seconds else 0
+        share = -(-len(queue.tasks) // len(queue.workers))
+        for worker in queue.workers:
+            have = len(worker.tasks)
+            if room or worker.blocked or worker.ticks > 1 or worker.state is not State.LEASED:
+                if have > 1:
+                    self._out.append(Recall(worker))
+            # Under contest only a new lease is filled, so that it ends and another queue has its turn.
+            elif queue.tasks and have <= depth // 2 and (not contested or self._is_new(worker)):
+                more = min(depth - have, share, len(queue.tasks))
+                tasks = [queue.tasks.popitem(last=False)[1] for _ in range(more)]
+                worker.tasks += tasks
+                self._out.append(Assign(worker, tasks, True))
+
+    def _is_new(self, worker: Worker) -> bool:
+        return any(type(instruction) is Assign and instruction.worker is worker for instruction in self._out)
+
+    def _end_lease(self, worker: Worker) -> None:
+        if worker.actor is None and worker.state is State.LEASED:
+            self._release(worker)
+            self._rest(worker)
+
+    def _release(self, worker: Worker) -> None:
+        if worker.grant is not None and worker.queue is not None:
+            if worker.blocked:
+                self.block(worker, False)
+            worker.grant.give_back()
+            worker.queue.workers.remove(worker)
+            worker.grant = worker.queue = None
+
+    def _rest(self, worker: Worker) -> None:
+        worker.state = State.IDLE
+        self._idle.setdefault(worker.profile, []).append(worker)
+
+    def _retire(self, worker: Worker) -> None:
+        self.stop(worker)
+        self._out.append(Retire(worker))
+
+    # Questions.
+
+    def holder(self, task: Task) -> Worker | None:
+        """The worker to which a task has been sent."""
+        queue = self.queues.get(_key(task))
+        return next((worker for worker in queue.workers if task in worker.tasks), None) if queue else None
+
+    def why_waiting(self, task: Task) -> str:
+        needs = task.spec.options.needs
+        wanted, pools = demand(needs.resources), self._pools(needs)
+        if not pools:
+            return "waiting for its placement group"
+        if not any(pool.could_fit(wanted) for pool in pools):
+            have = tuple((name, pools[0].total.get(name, 0)) for name, _ in wanted)
+            return f"needs {describe(wanted)}, and this server has {describe(have)}"
+        short = tuple((name, amount) for name, amount in wanted if all(p.free.get(name, 0) < amount for p in pools))
+        return f"waiting for {describe(short)}" if short else "waiting for a worker"

@@ -1,0 +1,81 @@
+"""Everything that the raylet has for one worker: its process, its channels, and what it has been sent."""
+
+import asyncio
+import time
+
+from nbray.engine import Host, Task
+from nbray.raylet.channel import Channel
+from nbray.raylet.link import LocalLink
+from nbray.raylet.process import Reaper, WorkerProcess
+from nbray.raylet.scheduler import Worker
+from nbray.raylet.store import Store
+from nbray.wire.messages import Bind, Define, Interrupt, Run
+from nbray.wire.records import ObjectId
+
+EXIT_GRACE = 30.0
+"""How long a worker that was asked to leave may take over `__del__` and `atexit`."""
+
+_NUDGE_DELAY = 0.1
+
+
+class Station:
+    def __init__(self, worker: Worker, node: str, host: Host, store: Store, reaper: Reaper) -> None:
+        self.worker = worker
+        self.process = WorkerProcess(store.arena.fd, reaper)
+        self.link = LocalLink(self.process.link, host, store)
+        self.since = 0.0
+        """When its current task began."""
+        self.dismissed = False
+        """Whether the server has already accounted for its end."""
+        self._node, self._host = node, host
+        self._feed = Channel(self.process.feed, host.turn)
+        self._functions: set[ObjectId] = set()
+
+    def assign(self, tasks: list[Task], ahead: bool) -> None:
+        profile, send = self.worker.profile, self._feed.send
+        assert profile is not None
+        if self.link.peer is None:
+            self.link.peer, welcome = self._host.attach_worker(profile.session, self.link.channel.send)
+            gpus = {"CUDA_VISIBLE_DEVICES": ",".join(profile.gpu_ids)} if profile.gpu_ids else {}
+            send(Bind(welcome, self._node, dict(profile.env) | gpus))
+        if not ahead:
+            self.since = time.time()
+        for task, ticket in zip(tasks, self.process.issue_tickets(len(tasks)) if ahead else (0,), strict=True):
+            spec = task.spec
+            if spec.target not in self._functions:
+                self._functions.add(spec.target)
+                send(Define(spec.target, task.function))
+            send(Run(spec, task.values, ticket, profile.gpu_ids, task.actor, task.tries))
+
+    def call(self, task: Task) -> None:
+        self._feed.send(Run(task.spec, task.values))
+
+    def forget(self, function: ObjectId) -> None:
+        if function in self._functions:
+            self._functions.remove(function)
+            self._feed.send(Define(function, None))
+
+    def interrupt(self, task: Task) -> None:
+        self.link.channel.send(Interrupt(task.spec.id))
+        asyncio.get_running_loop().call_later(_NUDGE_DELAY, self._nudge, task)
+
+    def _nudge(self, task: Task) -> None:
+        if self._host.is_live(task.spec.id):
+            self.process.nudge()
+
+    def dismiss(self, grace: float) -> None:
+        """Ends the process: it leaves by itself once it has no more tasks to read, or is killed after `grace`."""
+        self.dismissed = True
+        self._feed.close()
+        if grace:
+            asyncio.get_running_loop().call_later(grace, self.process.kill)
+        else:
+            self.process.kill()
+
+    def drain(self) -> None:
+        """After the exit: handles what the worker had already sent."""
+        while not self.link.channel.closed.done() and self.link.channel.read():
+            pass
+        self.link.channel.close()
+        self._feed.close()
+        self.link.unpin_all()

@@ -1,0 +1,237 @@
+"""An actor's life, the order of its calls, and the names of actors."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from enum import Enum, auto
+
+from nbray.engine import Engine
+from nbray.server.objects import Objects
+from nbray.server.sessions import Peer, Session
+from nbray.server.tasks import LiveTask, Tasks, cancellation
+from nbray.wire.messages import CreateActor, Done, FindActor, Kill, ListActors, Submit
+from nbray.wire.records import ActorId, ActorOptions, Failure, PeerId, TaskId
+
+
+class State(Enum):
+    STARTING = auto()
+    ALIVE = auto()
+    DEAD = auto()
+
+
+class Actor:
+    """Calls wait in a queue for each caller until the actor is alive and the first in the queue has its arguments."""
+
+    def __init__(self, actors: "Actors", creator: Peer, message: CreateActor, session: Session) -> None:
+        self.id = message.spec.id
+        self.options: ActorOptions = message.options
+        self.creator = creator
+        self.session = session
+        self.state = State.STARTING
+        self.sent: dict[TaskId, LiveTask] = {}
+        self.last_ended = 0.0
+        self._actors, self._tasks, self._engine = actors, actors.tasks, actors.engine
+        self._queues: dict[PeerId | TaskId, deque[LiveTask]] = {}
+        self._death = Failure("ActorDiedError", "")
+        self._expected = False
+        self.creation = self._tasks.admit(creator, message.spec, self)
+        self.creation.actor, self.creation.session = self.options, session.id
+        self._kept = self.creation.inputs() if self.options.max_restarts else ()
+        actors.objects.retain(self._kept)
+
+    def _queue_key(self, task: LiveTask) -> PeerId | TaskId:
+        """The calls of a concurrent actor do not wait for each other."""
+        return task.submitter.id if self.options.max_concurrency == 1 else task.spec.id
+
+    def call(self, peer: Peer, spec: Submit) -> None:
+        task = self._tasks.admit(peer, spec, self)
+        if spec.deps or self._queues or self.state is not State.ALIVE:
+            self._queues.setdefault(self._queue_key(task), deque()).append(task)
+        self._tasks.begin(task)
+        if self.state is State.DEAD:
+            self._fail_queued()
+
+    def ready(self, task: LiveTask) -> None:
+        if task is self.creation:
+            task.placed = True
+            self._engine.submit(task)
+        elif not task.placed and self._queues:
+            self._advance(self._queue_key(task))
+        else:
+            self._send(task)
+
+    def _send(self, task: LiveTask) -> None:
+        task.placed = True
+        self.sent[task.spec.id] = task
+        self._engine.call(task)
+
+    def _advance(self, key: PeerId | TaskId) -> None:
+        queue = self._queues.get(key)
+        if queue is None or self.state is not State.ALIVE:
+            return
+        while queue and (queue[0].over or len(queue[0].values) == len(queue[0].spec.deps)):
+            if not (task := queue.popleft()).over:
+                self._send(task)
+        if not queue:
+            del self._queues[key]
+
+    def ended(self, task: LiveTask, failure: Failure | None) -> None:
+        self.last_ended = time.time()
+        if task is not self.creation:
+            if self.sent.pop(task.spec.id, None) is None:
+                self._advance(self._queue_key(task))
+        elif failure is not None:
+            self.die(f"could not be created:\n{failure.message}", expected=failure.kind == "TaskPlacementGroupRemoved")
+        else:
+            self.state = State.ALIVE
+            for key in list(self._queues):
+                self._advance(key)
+
+    def crash(self, cause: str, expected: bool = False) -> None:
+        """The process is gone. `cause` follows "the actor"."""
+        creation, limit = self.creation, self.options.max_restarts
+        if 0 <= limit <= creation.tries:
+            self.die(cause, expected)
+            return
+        self.state = State.STARTING
+        interrupted = list(self.sent.values())
+        self.sent.clear()
+        for task in reversed(interrupted):
+            if task.may_retry():
+                task.tries, task.placed, task.listener = task.tries + 1, False, None
+                self._queues.setdefault(self._queue_key(task), deque()).appendleft(task)
+        creation.tries += 1
+        if creation.over:
+            self._tasks.revive(creation)
+        else:
+            self._engine.submit(creation)
+        restarting = f"The actor {creation.spec.name} is restarting, and this call may not have run: it {cause}"
+        for task in interrupted:
+            if task.placed and not task.over:
+                failure = cancellation(task) if task.cancelled else Failure("ActorUnavailableError", restarting)
+                self._tasks.end(task, failure, expected=expected)
+
+    def die(self, cause: str, expected: bool, graceful: bool = False) -> None:
+        if self.state is State.DEAD:
+            return
+        self.state = State.DEAD
+        self._death = Failure("ActorDiedError", f"The actor {self.creation.spec.name} {cause}")
+        self._expected = expected
+        if self.creation.placed:
+            self._engine.stop_actor(self.id, graceful)
+        for task in (self.creation, *self.sent.values()):
+            if not task.over:
+                self._tasks.end(task, self._death, expected=expected)
+        self._fail_queued()
+        self._actors.objects.release(self._kept)
+        self._actors.bury(self)
+
+    def _fail_queued(self) -> None:
+        queues, self._queues = self._queues, {}
+        for queue in queues.values():
+            self._actors.objects.mark_read([self.id])
+            for task in queue:
+                if not task.over:
+                    self._tasks.end(task, self._death, expected=self._expected)
+
+    def why_waiting(self) -> str:
+        if self.state is State.STARTING:
+            return f"waiting for the actor {self.creation.spec.name} to start"
+        return "waiting for the actor's earlier calls"
+
+
+class Actors:
+    def __init__(
+        self,
+        objects: Objects,
+        tasks: Tasks,
+        engine: Engine,
+        open_session: Callable[[str, str], Session],
+        end_session: Callable[[Session], None],
+    ) -> None:
+        self.objects, self.tasks, self.engine = objects, tasks, engine
+        self.table: dict[ActorId, Actor] = {}
+        """A dead actor stays here while it has handles, so that their calls learn the cause."""
+        self._names: dict[tuple[str, str], Actor] = {}
+        self._open_session, self._end_session = open_session, end_session
+
+    def create(self, peer: Peer, message: CreateActor) -> None:
+        options, id = message.options, message.spec.id
+        key = (options.namespace, options.name)
+        if existing := self._names.get(key):
+            if options.get_if_exists:
+                self._hand_out(peer, message, existing)
+            else:
+                advice = "Use nbray.get_actor, or get_if_exists=True, to get that one."
+                taken = f"The name {options.name!r} is already taken in the namespace {options.namespace!r}. {advice}"
+                peer.reply(message, Failure("ActorAlreadyExistsError", taken))
+            return
+        session = self._open_session(peer.session.address, options.namespace) if options.detached else peer.session
+        actor = self.table[id] = Actor(self, peer, message, session)
+        self.objects.table[id].on_free = self._out_of_scope
+        if options.detached:
+            self.objects.retain((id,))
+        if options.name:
+            self._names[key] = actor
+            peer.reply(message, None)
+        self.tasks.begin(actor.creation)
+
+    def find(self, peer: Peer, message: FindActor) -> None:
+        if actor := self._names.get((message.namespace, message.name)):
+            self._hand_out(peer, message, actor)
+        else:
+            missing = (
+                f"Failed to look up actor with name {message.name!r} in the namespace {message.namespace!r}: it was "
+                "never created there, or it has died. An actor that is not detached dies with its last handle."
+            )
+            peer.reply(message, Failure("ValueError", missing))
+
+    def _hand_out(self, peer: Peer, message: FindActor | CreateActor, actor: Actor) -> None:
+        self.objects.hold(peer, actor.id)
+        peer.reply(message, (actor.id, actor.options.interface))
+
+    def list_names(self, peer: Peer, message: ListActors) -> None:
+        peer.reply(message, list(self._names))
+
+    def call(self, peer: Peer, spec: Submit) -> None:
+        if actor := self.table.get(spec.target):
+            actor.call(peer, spec)
+        else:
+            task = self.tasks.admit(peer, spec)
+            self.tasks.end(task, Failure("ActorDiedError", f"The actor of {spec.name}() ended with its session."))
+
+    def kill(self, _: Peer, message: Kill) -> None:
+        actor = self.table.get(message.actor)
+        if actor is None or actor.state is State.DEAD:
+            return
+        cause = "was killed by nbray.kill."
+        if message.no_restart:
+            actor.die(cause, expected=True)
+        elif actor.creation.placed:
+            self.engine.stop_actor(actor.id, graceful=False)
+            actor.crash(cause, expected=True)
+
+    def exit(self, done: Done) -> None:
+        if (task := self.tasks.live.get(done.task)) and isinstance(task.route, Actor):
+            task.route.die("has ended itself with exit_actor.", expected=True, graceful=True)
+
+    def lost(self, id: ActorId, cause: str) -> None:
+        if (actor := self.table.get(id)) and actor.state is not State.DEAD:
+            actor.crash(f"died: its worker {cause}")
+
+    def living(self) -> list[Actor]:
+        return [actor for actor in self.table.values() if actor.state is not State.DEAD]
+
+    def created_by(self, peer: Peer) -> list[Actor]:
+        return [actor for actor in self.living() if actor.creator is peer and not actor.options.detached]
+
+    def bury(self, actor: Actor) -> None:
+        options = actor.options
+        if options.name:
+            del self._names[options.namespace, options.name]
+        if options.detached:
+            self._end_session(actor.session)
+            self.objects.release((actor.id,))
+
+    def _out_of_scope(self, id: ActorId) -> None:
+        self.table.pop(id).die("has lost its last handle.", expected=True, graceful=True)

@@ -1,0 +1,197 @@
+"""The server without its sockets: it greets peers, routes their messages, and is the engine's Host."""
+
+import socket
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from secrets import randbelow
+from typing import Any
+
+from nbray import engine
+from nbray.engine import Engine, Host, Turn
+from nbray.server.actors import Actors
+from nbray.server.groups import Groups
+from nbray.server.objects import NO_VALUE, Objects
+from nbray.server.reports import Reports
+from nbray.server.sessions import Peer, Session
+from nbray.server.tasks import Tasks
+from nbray.wire import messages as m
+from nbray.wire.records import (
+    ID_BITS,
+    ActorId,
+    ConnectionInfo,
+    Failure,
+    GroupId,
+    ObjectId,
+    SessionId,
+    TaskId,
+)
+from nbray.wire.version import PROTOCOL, PYTHON, VERSION
+
+_PEER_IDS = (1 << (64 - ID_BITS)) - 1
+
+
+class Server:
+    def __init__(self, make_engine: Callable[[Host], Engine], *, private: bool) -> None:
+        self.turn = Turn()
+        self.sessions: dict[SessionId, Session] = {}
+        self.engine = make_engine(self)
+        self.objects = objects = Objects()
+        self.tasks = tasks = Tasks(objects, self.engine)
+        self._actors = actors = Actors(objects, tasks, self.engine, self._open_session, self.end_session)
+        self._groups = groups = Groups(objects, tasks, actors, self.engine)
+        self._reports = reports = Reports(tasks, actors, self.engine)
+        self._private = private
+        # A random start, so that a ref saved from another server names nothing here.
+        self._peer_numbers = count(randbelow(_PEER_IDS))
+        self._handlers: dict[type, Callable[[Peer, Any], None]] = {
+            m.Submit: self._submit,
+            m.Put: lambda peer, put: objects.store(peer, put.id, put.payload),
+            m.Hold: lambda peer, hold: objects.hold(peer, hold.id),
+            m.Release: lambda peer, release: objects.let_go(peer, release.ids),
+            m.Watch: self._watch,
+            m.Seen: lambda _, seen: objects.mark_read(seen.ids),
+            m.Cancel: lambda _, cancel: tasks.cancel(cancel.id, cancel.force, cancel.recursive),
+            m.Kill: actors.kill,
+            m.Tell: tasks.tell,
+            m.Listen: tasks.listen,
+            m.Yield: tasks.stream,
+            m.Output: self._show,
+            m.Bar: self._show,
+            m.Allocate: self._allocate,
+            m.CreateActor: actors.create,
+            m.FindActor: actors.find,
+            m.ListActors: actors.list_names,
+            m.CreateGroup: groups.create,
+            m.RemoveGroup: lambda _, remove: groups.remove(remove.id),
+            m.ListGroups: groups.describe,
+            m.ListNodes: lambda peer, request: peer.reply(request, self.engine.nodes()),
+            m.ListTasks: reports.list_tasks,
+            m.Unsubscribe: reports.unsubscribe,
+            m.Goodbye: lambda peer, _: self.end_session(peer.session),
+        }
+
+    def greet(self, hello: m.Hello, send: Callable[[m.ToPeer], None]) -> tuple[Peer, m.Welcome]:
+        """Opens a session for a client. Raises ConnectionRefusedError if the two cannot work together."""
+        if hello.protocol != PROTOCOL:
+            raise ConnectionRefusedError(
+                f"it runs nbray {VERSION} (protocol {PROTOCOL}), and this is nbray {hello.version} "
+                f"(protocol {hello.protocol}). Install the same version on both sides."
+            )
+        if hello.python != PYTHON:
+            raise ConnectionRefusedError(
+                f"it runs Python {PYTHON}, and this is Python {hello.python}. Pickled functions do not cross "
+                "minor versions: use the same one on both sides."
+            )
+        session = self._open_session(hello.address, hello.namespace)
+        peer = session.client = self._new_peer(session, send)
+        return peer, self._welcome(peer)
+
+    def _open_session(self, address: str, namespace: str) -> Session:
+        session = Session(address, namespace)
+        self.sessions[session.id] = session
+        return session
+
+    def _new_peer(self, session: Session, send: Callable[[m.ToPeer], None]) -> Peer:
+        return Peer(next(self._peer_numbers) % _PEER_IDS + 1, session, send)
+
+    def _welcome(self, peer: Peer) -> m.Welcome:
+        resources = Counter[str]()
+        for node in self.engine.nodes():
+            resources.update(node.total if node.alive else {})
+        info = ConnectionInfo(
+            address=peer.session.address,
+            private=self._private,
+            session=peer.session.id,
+            namespace=peer.session.namespace,
+            version=VERSION,
+            python=PYTHON,
+            host=socket.gethostname(),
+            engine=self.engine.name,
+            clients=sum(session.client is not None for session in self.sessions.values()),
+            resources=dict(resources),
+        )
+        return m.Welcome(peer=peer.id, info=info)
+
+    def end_session(self, session: Session) -> None:
+        if session.ended:
+            return
+        client, session.client, session.ended = session.client, None, True
+        for actor in self._actors.living():
+            if actor.session is session:
+                actor.die("ended with its session.", expected=True, graceful=not actor.sent)
+        for task in self.tasks.of(session):
+            if task.actor is None:
+                self.tasks.abort(task, Failure("TaskCancelledError", f"{task.spec.name}() ended with its session."))
+        self._groups.end_session(session)
+        self.engine.end_session(session.id)
+        if client is not None:
+            self.detach(client)
+        del self.sessions[session.id]
+
+    def receive(self, peer: Any, message: m.ToServer) -> None:
+        if not peer.session.ended:
+            self._handlers[type(message)](peer, message)
+        elif isinstance(message, m.Request):
+            peer.reply(message, Failure("ConnectionError", "The session has ended."))
+
+    def _submit(self, peer: Peer, spec: m.Submit) -> None:
+        if spec.method:
+            self._actors.call(peer, spec)
+        else:
+            self.tasks.submit(peer, spec)
+
+    def _watch(self, peer: Peer, message: m.Watch) -> None:
+        for id in message.ids:
+            self.objects.watch(peer, id)
+
+    def _show(self, peer: Peer, message: m.Output | m.Bar) -> None:
+        """A call of a detached actor prints for its caller."""
+        task = self.tasks.live.get(message.task)
+        (task.submitter if task else peer).session.show(message)
+
+    def _allocate(self, peer: Peer, message: m.Allocate) -> None:
+        self.add_blob(peer, message.blob.id)
+        self.engine.allocate(message.blob, partial(peer.reply, message))
+
+    # The rest is the Host protocol.
+
+    def attach_worker(self, session: SessionId, send: Callable[[m.ToPeer], None]) -> tuple[engine.Peer, m.Welcome]:
+        peer = self._new_peer(self.sessions[session], send)
+        return peer, self._welcome(peer)
+
+    def detach(self, peer: Any) -> None:
+        for actor in self._actors.created_by(peer):
+            actor.die("died with the worker that created it. Give it lifetime='detached' to outlive that.", False)
+        self._reports.detach(peer)
+        self.objects.let_go_of_all(peer)
+
+    def is_needed(self, peer: Any) -> bool:
+        return bool(self._actors.created_by(peer))
+
+    def is_live(self, task: TaskId) -> bool:
+        return task in self.tasks.live
+
+    def add_blob(self, peer: Any, blob: ObjectId) -> None:
+        made = self.objects.create(peer, blob)
+        made.outcome, made.on_free = NO_VALUE, self.engine.drop_blob
+
+    def task_done(self, done: m.Done) -> None:
+        if done.exit:
+            self._actors.exit(done)
+        else:
+            self.tasks.done(done)
+
+    def task_lost(self, task: TaskId, cause: str) -> None:
+        self.tasks.lost(task, cause)
+
+    def task_failed(self, task: TaskId, failure: Failure) -> None:
+        if live := self.tasks.live.get(task):
+            self.tasks.end(live, failure)
+
+    def actor_lost(self, actor: ActorId, cause: str) -> None:
+        self._actors.lost(actor, cause)
+
+    def group_ready(self, group: GroupId) -> None:
+        self._groups.ready(group)

@@ -1,0 +1,97 @@
+"""A worker of the bundled raylet: `python -m nbray.worker LINK FEED TICKETS ARENA`, all inherited descriptors."""
+
+import faulthandler
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+
+from nbray.client.client import Client
+from nbray.client.local import SocketLink
+from nbray.client.shared_memory import SharedMemory
+from nbray.wire.framing import Deframer, encode
+from nbray.wire.messages import Bind, Blocked, Define, Register, Run, ToWorker
+from nbray.wire.records import TICKET
+from nbray.worker.runner import Runner
+
+
+class Tickets:
+    """A task that was sent ahead runs only if its ticket is still in the pipe. The raylet takes back the others."""
+
+    def __init__(self, pipe: int) -> None:
+        self._pipe = pipe
+        self._held = 0
+
+    def claim(self, ticket: int) -> bool:
+        if self._held < ticket:
+            try:
+                (self._held,) = TICKET.unpack(os.read(self._pipe, TICKET.size))
+            except BlockingIOError:
+                return False
+        return self._held == ticket
+
+
+class Blocking:
+    """Tells the raylet while any thread waits for other tasks, so that they can have this worker's CPU."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._waiting: set[int] = set()
+
+    def __enter__(self) -> None:
+        self._waiting.add(threading.get_ident())
+        self._client.send_quietly(Blocked(True))
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting.discard(threading.get_ident())
+        self._client.send_quietly(Blocked(bool(self._waiting)))
+
+
+def read_feed(feed: socket.socket) -> Iterator[ToWorker]:
+    deframer = Deframer[ToWorker](ToWorker)
+    buffer = memoryview(bytearray(256 << 10))
+    while size := feed.recv_into(buffer):
+        yield from deframer.feed(buffer[:size])
+
+
+def die_with_server() -> str:
+    os.killpg(0, signal.SIGKILL)
+    return "The server is gone."
+
+
+def main() -> None:
+    fds = list(map(int, sys.argv[1:]))
+    del sys.argv[1:]
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    # A crash is written to the raylet's log, where it can be read after this process has died.
+    faulthandler.enable(os.dup(2), all_threads=False)
+    link = SocketLink(socket.socket(fileno=fds[0]), die_with_server)
+    messages = read_feed(socket.socket(fileno=fds[1]))
+    tickets = Tickets(fds[2])
+    gc.freeze()
+    link.send(encode(Register()))
+    bind = next(messages, None)
+    if not isinstance(bind, Bind):
+        return
+    os.environ.update(bind.env)
+    sys.path.insert(0, os.getcwd())
+    client = Client(link, SharedMemory(fds[3]), bind.welcome)
+    blocking = Blocking(client)
+    client.blocking = lambda: blocking
+    runner = Runner(client, bind.node, client.send_quietly)
+    client.start()
+    for message in messages:
+        if type(message) is Run:
+            if not message.ticket or tickets.claim(message.ticket):
+                runner.run(message)
+        elif type(message) is Define:
+            runner.define(message.id, message.payload)
+    runner.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,199 @@
+"""Runs what an engine sends: a function, an actor's creation, or a call. The same on both engines."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from nbray.api import arguments
+from nbray.api.actors import BUILT_IN_METHODS, ExitActor
+from nbray.client import context
+from nbray.client.bars import relay_bars
+from nbray.client.client import Client
+from nbray.wire.messages import Done, Run
+from nbray.wire.records import BarState, ObjectId, Payload, TaskId
+from nbray.worker import results
+from nbray.worker.call import Call
+from nbray.worker.capture import Capture
+from nbray.worker.results import Results
+
+if TYPE_CHECKING:
+    from nbray.worker.concurrency import Lanes
+
+_GIL_PAUSE = 0.01
+
+
+class Runner:
+    """Made, and given its work, on the main thread, where a signal can interrupt even a system call.
+
+    `report` may be called on any thread, and must pass the Done on behind all that the client has sent.
+    """
+
+    def __init__(self, client: Client, node: str, report: Callable[[Done], None]) -> None:
+        self.client, self.node, self._report = client, node, report
+        self.latest: context.Call | None = None
+        self.placement: Run | None = None
+        self.capture = Capture(context.current_call)  # type: ignore[arg-type]
+        self._pickled: dict[ObjectId, Payload] = {}
+        self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
+        self._directory: str | None = None
+        self._actor: Any = None
+        self._exited = False
+        self._lanes: Lanes | None = None
+        self.lock = threading.RLock()
+        """Over `_calls`, `_skipped`, and each call's `stop`."""
+        self._calls: dict[TaskId, Call] = {}
+        self._skipped: set[TaskId] = set()
+        self._on_main: Call | None = None
+        self._interrupt_main = partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)
+        context.client, context.worker = client, self
+        relay_bars(self._show_bar)
+        self.take_signals()
+
+    def take_signals(self) -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGURG])
+        signal.signal(signal.SIGINT, lambda *_: self._on_main and self._on_main.raise_if_due())
+        signal.signal(signal.SIGURG, lambda *_: time.sleep(_GIL_PAUSE))
+
+    def _show_bar(self, state: BarState) -> None:
+        if isinstance(call := context.current_call(), Call):
+            call.show_bar(state)
+
+    def knows(self, function: ObjectId) -> bool:
+        return function in self._pickled
+
+    def define(self, function: ObjectId, payload: Payload | None) -> None:
+        if payload is not None:
+            self._pickled[function] = payload
+        else:
+            self._pickled.pop(function, None)
+            self._loaded.pop(function, None)
+
+    def interrupt(self, task: TaskId) -> None:
+        """From any thread. A call that has not begun is reported as cancelled now, and skipped when its turn comes."""
+        with self.lock:
+            if call := self._calls.get(task):
+                call.cancelled = call.pending = True
+                if call.stop is not None:
+                    call.stop()
+                    return
+                del self._calls[task]
+            else:
+                self._skipped.add(task)
+        now = time.time()
+        self._report(Done(task, now, now, failure=results.cancelled("The task")))
+
+    def run(self, run: Run) -> None:
+        """Returns when the call has been reported or, in a concurrent actor, when it has been queued."""
+        if self._exited:
+            return
+        spec = run.spec
+        call = Call(run, self.client, self.capture)
+        if not spec.method:
+            self.placement = run
+            needs = spec.options.needs
+            self.client.ambient = needs if needs.env_vars or needs.capture else None
+            if run.actor is not None and (run.actor.asynchronous or run.actor.max_concurrency > 1):
+                from nbray.worker.concurrency import lanes_for
+
+                self._lanes = lanes_for(self, run.actor)
+        lanes = self._lanes
+        with self.lock:
+            if self._skipped and spec.id in self._skipped:
+                self._skipped.remove(spec.id)
+                return
+            self._calls[spec.id] = call
+            if lanes is None:
+                call.stop = self._interrupt_main
+        if lanes is not None:
+            lanes.start(call)
+        else:
+            self._on_main = call
+            self.execute(call)
+
+    def execute(self, call: Call) -> None:
+        started = time.time()
+        try:
+            try:
+                function, args, kwargs = self.prepare(call)
+                call.exposed = True
+                call.raise_if_due()
+                outcome = self.conclude(call, function(*args, **kwargs))
+            finally:
+                call.exposed = False
+        except BaseException as error:  # the user's code
+            call.exposed = False
+            self.fail(call, error, started)
+        else:
+            self.finish(call, outcome, started)
+
+    def prepare(self, call: Call) -> tuple[Callable[..., Any], Any, dict[str, Any]]:
+        run = call.run
+        spec = run.spec
+        self.latest = call
+        if self._lanes is not None:
+            context.running.set(call)
+        if not spec.method:
+            function = self._function(spec.target)
+        elif spec.method in BUILT_IN_METHODS:
+            function = partial(BUILT_IN_METHODS[spec.method], self._actor)
+        else:
+            function = getattr(self._actor, spec.method)
+        return function, *arguments.unpack(self.client, spec.args, run.values)
+
+    def _function(self, id: ObjectId) -> Any:
+        if id not in self._loaded:
+            self._loaded[id] = self.client.unpack(self._pickled[id])
+        directory, function = self._loaded[id]
+        if directory != self._directory and directory is not None:
+            os.chdir(directory)
+            self._directory = directory
+        return function
+
+    def conclude(self, call: Call, value: object) -> Results:
+        if call.run.actor is not None:
+            self._actor, value = value, None
+        return results.returned(self.client, call, value)
+
+    def fail(self, call: Call, error: BaseException, started: float) -> None:
+        spec = call.run.spec
+        if isinstance(error, SystemExit):
+            self._exit(error)
+        if isinstance(error, ExitActor):
+            self._exited = True
+            self.finish(call, ([], None, ()), started, exit=True)
+        elif isinstance(error, KeyboardInterrupt) or (call.cancelled and _is_cancellation(error)):
+            self.finish(call, ([], results.cancelled(f"{spec.name}()"), ()), started)
+        else:
+            self.finish(call, results.raised(self.client, spec, error), started, results.worth_retrying(spec, error))
+
+    def finish(self, call: Call, outcome: Results, started: float, retry: bool = False, exit: bool = False) -> None:
+        task = call.run.spec.id
+        self.capture.flush()
+        if self.client.inboxes:
+            self.client.inboxes.pop(task, None)
+        with self.lock:  # so that a cancel cannot report this call before its true end has been reported
+            call.stop = None
+            self._calls.pop(task, None)
+            self._report(Done(task, started, time.time(), outcome[0], outcome[1], retry, exit))
+
+    def _exit(self, error: SystemExit) -> NoReturn:
+        """As in Ray, `sys.exit` in a task ends its worker."""
+        self.capture.flush()
+        os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+
+    def close(self) -> None:
+        """Lets the actor clean up, as a process that exits normally would."""
+        actor, self._actor = self._actor, None
+        if hasattr(type(actor), "__ray_shutdown__"):
+            actor.__ray_shutdown__()
+        del actor
+        self.capture.flush()
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    """asyncio's CancelledError, or the TaskCancelledError of a child that was cancelled with this call."""
+    return type(error).__name__ in ("CancelledError", "TaskCancelledError")
