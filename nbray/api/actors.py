@@ -202,9 +202,9 @@ class ActorClass(Generic[T]):
         ref = client.holds.new_ref(spec.id)
         if not actor.name:
             client.send(CreateActor(spec, actor))
-        elif existing := client.ask(CreateActor(spec, actor), tuple[int, bytes] | None):
-            return ActorHandle(client.held(existing[0]), existing[1])
-        return ActorHandle(ref, actor.interface)
+            return ActorHandle(ref, actor.interface)
+        existing: tuple[int, bytes] | None = client.ask(CreateActor(spec, actor), tuple[int, bytes] | None)
+        return ActorHandle(client.held(existing[0]), existing[1]) if existing else ActorHandle(ref, actor.interface)
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"Actors cannot be instantiated directly. Use {self.__name__}.remote(...).")

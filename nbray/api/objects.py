@@ -7,7 +7,7 @@ from nbray.api.arguments import unpicklable
 from nbray.api.connection import connected
 from nbray.api.generators import ObjectRefGenerator
 from nbray.client.client import Client
-from nbray.client.refs import ObjectRef, Slot
+from nbray.client.refs import ObjectRef, Slot, Stream
 from nbray.exceptions import GetTimeoutError, ObjectLostError
 from nbray.wire.messages import Cancel
 from nbray.wire.records import Failure
@@ -33,12 +33,16 @@ def put(value: T) -> ObjectRef[T]:
 
 def _slot(client: Client, ref: object, caller: str) -> Slot:
     if type(ref) is not ObjectRef:
-        raise (ValueError if caller == "get" else TypeError)(
+        raise TypeError(
             f"{caller} takes the ObjectRefs that .remote() and put return, and was given {type(ref).__name__}."
         )
     if ref.client is not client:
         raise ObjectLostError(f"{ref} belongs to an earlier connection, and went with it. Make the object again.")
     return ref.slot
+
+
+def _waitable(client: Client, item: object) -> Slot | Stream:
+    return item.stream if isinstance(item, ObjectRefGenerator) else _slot(client, item, "wait")
 
 
 def _seconds(timeout: float | None) -> float | None:
@@ -64,6 +68,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
         return object_refs
     client = connected()
     several = isinstance(object_refs, list)
+    if not several and type(object_refs) is not ObjectRef:
+        raise ValueError(f"get takes an ObjectRef or a list of them, and was given {type(object_refs).__name__}.")
     refs = object_refs if several else [object_refs]
     slots = [_slot(client, ref, "get") for ref in refs]
     if not (several and any(type(slot.outcome) is Failure for slot in slots)):
@@ -93,14 +99,8 @@ def wait(
     if not isinstance(ray_waitables, list):
         raise TypeError(f"wait takes a list of ObjectRefs, not {type(ray_waitables).__name__}.")
     client, seconds = connected(), _seconds(timeout)
-    targets = [
-        item.slot
-        if type(item) is ObjectRef and item.client is client
-        else item.stream
-        if isinstance(item, ObjectRefGenerator)
-        else _slot(client, item, "wait")
-        for item in ray_waitables
-    ]
+    items: list[Any] = ray_waitables
+    targets = [i.slot if type(i) is ObjectRef and i.client is client else _waitable(client, i) for i in items]
     if not targets:
         return [], []
     if len(set(ray_waitables)) != len(targets):
@@ -126,7 +126,7 @@ def wait(
 def cancel(
     ray_waitable: ObjectRef[Any] | ObjectRefGenerator[Any], *, force: bool = False, recursive: bool = True
 ) -> None:
-    """Stops a task or an actor's call, and by default the tasks that it has started. `get` then raises TaskCancelledError.
+    """Stops a task or a call, and by default the tasks that it started. `get` then raises TaskCancelledError.
 
     One that is running gets a KeyboardInterrupt; an actor keeps its state. `force` kills a task's worker instead.
     """

@@ -35,7 +35,7 @@ class PlacementGroup:
         return len(self._bundles)
 
     def ready(self) -> ObjectRef[Any]:
-        """A ref that is ready once every bundle is reserved."""
+        """A ref whose value is this group, once every bundle is reserved."""
         return self.ref
 
     def wait(self, timeout_seconds: float = 30) -> bool:

@@ -8,7 +8,7 @@ _LARGE = 2 << 20
 
 
 def empty_buffer(size: int) -> memoryview:
-    """Writable memory. A large piece is not cleared first, and takes huge pages, which fault in several times faster."""
+    """A large one is not cleared first, and takes huge pages, which fault in several times faster."""
     if size < _LARGE:
         return memoryview(bytearray(size))
     memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)

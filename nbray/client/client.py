@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import count
 from queue import Empty, SimpleQueue
+from types import UnionType
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -80,7 +81,8 @@ class Client:
     def unfollow(self, request: m.Request) -> None:
         self._replies.pop(request.request, None)
 
-    def ask(self, request: m.Request, kind: type[T] | Any) -> T:
+    def ask(self, request: m.Request, kind: type[T] | UnionType | None) -> T:
+        """The reply, decoded as `kind`."""
         self.holds.release_dead()  # the answer may depend on what has been dropped
         replies = SimpleQueue[m.Reply]()
         try:

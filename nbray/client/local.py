@@ -15,7 +15,7 @@ _MOST_MESSAGES = 1024
 class SocketLink:
     """A message is written at once by the thread that sends it, so it never waits for a timer or for the GIL.
 
-    A thread of the link's own finishes a write that Ctrl-C cut short, and writes for senders that found the socket busy.
+    A thread of the link's own finishes a write that Ctrl-C cut short, and writes for senders that found it busy.
     """
 
     def __init__(self, sock: socket.socket, explain_loss: Callable[[], str]) -> None:

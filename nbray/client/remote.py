@@ -194,7 +194,7 @@ def _refusal(error: grpc.RpcError, has_token: bool) -> str:
         case StatusCode.FAILED_PRECONDITION:
             return details
         case StatusCode.DEADLINE_EXCEEDED:
-            return f"there was no answer within {CONNECT_TIMEOUT:g} s. Check the address, and that `nbray serve` runs there."
+            return f"there was no answer within {CONNECT_TIMEOUT:g} s. Check that `nbray serve` runs there."
         case StatusCode.UNAVAILABLE if "refused" in details:
             return "the connection was refused, so nothing listens there. Start `nbray serve`, or check the port."
         case StatusCode.UNAVAILABLE if "resolv" in details.lower() or "DNS" in details:

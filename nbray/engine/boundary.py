@@ -71,10 +71,10 @@ class Engine(Protocol):
         """Takes back a function that has not started. If this returns True, nothing more is reported about it."""
 
     def interrupt(self, task: Task, force: bool) -> None:
-        """Interrupts a function or a call, or with `force` kills the function's worker. Its end is reported as usual."""
+        """Interrupts a function or a call; `force` kills a function's worker. Its end is reported as usual."""
 
     def stop_actor(self, actor: ActorId, graceful: bool) -> None:
-        """Ends an actor's process, or its wait for one. Nothing more is reported about it, and it may be submitted anew."""
+        """Ends an actor's process, or its wait for one, without a report. The actor may be submitted anew."""
 
     def reserve(self, group: Group) -> None:
         """Reserves all the bundles or none, as soon as they fit."""

@@ -2,7 +2,7 @@
 
 from nbray.engine import Engine, Group
 from nbray.server.actors import Actors
-from nbray.server.objects import NO_VALUE, Objects
+from nbray.server.objects import Objects
 from nbray.server.sessions import Peer, Session
 from nbray.server.tasks import Tasks, group_removed
 from nbray.wire.messages import CreateGroup, ListGroups
@@ -12,7 +12,7 @@ from nbray.wire.records import Failure, GroupId, GroupRow
 class _Record:
     def __init__(self, session: Session, message: CreateGroup) -> None:
         self.session = session
-        self.detached = message.detached
+        self.detached, self.ready = message.detached, message.ready
         self.row = GroupRow(message.id, message.name, message.bundles, message.strategy, "PENDING")
 
 
@@ -43,7 +43,7 @@ class Groups:
     def ready(self, id: GroupId) -> None:
         if id in self._tasks.groups:
             self._records[id].row.state = "CREATED"
-            self._tasks.resolve(id, NO_VALUE)
+            self._tasks.resolve(id, self._records[id].ready)
 
     def remove(self, id: GroupId) -> None:
         if id not in self._tasks.groups:

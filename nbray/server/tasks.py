@@ -106,7 +106,7 @@ class Tasks:
         values = []
         for id in spec.deps if spec.method else (*spec.deps, spec.target):
             outcome = table[id].outcome
-            if type(outcome) is not Payload:
+            if not isinstance(outcome, Payload):
                 self._objects.mark_read(spec.deps)
                 self.end(task, outcome or Failure("ValueError", "A task's target is not a function."))
                 return

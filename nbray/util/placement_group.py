@@ -8,7 +8,8 @@ from nbray.api.connection import connected
 from nbray.api.placement import PlacementGroup
 from nbray.api.runtime import placement
 from nbray.wire.messages import CreateGroup, ListGroups, RemoveGroup
-from nbray.wire.records import Amounts, GroupRow
+from nbray.wire.records import Amounts, GroupRow, Payload
+from nbray.wire.serialization import dumps, noting_refs
 
 __all__ = [
     "PlacementGroup",
@@ -47,8 +48,12 @@ def placement_group(
     amounts = list(map(_bundle, bundles))
     client = connected()
     ref = client.holds.new_ref(client.holds.mint())
-    client.ask(CreateGroup(ref.id, amounts, strategy, options.text({"name": name}, "name"), bool(lifetime)), None)
-    return PlacementGroup(ref, amounts)
+    group = PlacementGroup(ref, amounts)
+    with noting_refs():  # and not listed, or the group's object would keep itself alive
+        ready = Payload(dumps(group))
+    name = options.text({"name": name}, "name")
+    client.ask(CreateGroup(ref.id, amounts, strategy, name, bool(lifetime), ready), None)
+    return group
 
 
 def remove_placement_group(placement_group: PlacementGroup) -> None:

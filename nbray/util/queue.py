@@ -84,8 +84,8 @@ class Queue:
         return 0 < self.maxsize <= self.size()
 
     def _put(self, item: Any, block: bool, timeout: float | None) -> ObjectRef[None]:
-        ref: ObjectRef[None]
-        ref = self.actor.put.remote([item], _checked(timeout)) if block else self.actor.put_now.remote([item])
+        actor = self.actor
+        ref: ObjectRef[None] = actor.put.remote([item], _checked(timeout)) if block else actor.put_now.remote([item])
         return ref
 
     def _get(self, block: bool, timeout: float | None) -> ObjectRef[list[Any]]:

@@ -1,4 +1,4 @@
-"""Live panels for notebooks. They draw what `nbray.state` reports, with a script and a style sheet that need no build."""
+"""Live panels for notebooks. They draw what `nbray.state` reports, with scripts that need no build."""
 
 from nbray.widgets.tasks import Tasks
 

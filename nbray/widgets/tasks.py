@@ -12,8 +12,8 @@ from nbray import state
 _ROWS = 50
 
 
-class Tasks(anywidget.AnyWidget):  # type: ignore[misc]
-    """The session's tasks: progress for each function, and why each task waits or failed. It stays live while a cell runs.
+class Tasks(anywidget.AnyWidget):
+    """Progress for each function, and why each task waits or failed. It stays live while a cell runs.
 
     nbray.widgets.Tasks()
     """
@@ -50,5 +50,5 @@ class Tasks(anywidget.AnyWidget):  # type: ignore[misc]
         return "\n".join(lines) or "No tasks yet."
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**kwargs)
+        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         return data | {"text/plain": repr(self)}, metadata

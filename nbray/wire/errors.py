@@ -165,7 +165,7 @@ def printable(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _task_error_class(cls: type[BaseException]) -> type[BaseException]:
+def _task_error_class(cls: type) -> type[BaseException]:
     members = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__reduce__": reduce_exception}
     return type(cls.__name__, (RayTaskError, cls), members)
 

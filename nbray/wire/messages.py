@@ -6,7 +6,7 @@ holds the refs inside a value before it releases the value, and names a ref in a
 
 from typing import Literal, TypeAlias
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from nbray.wire.records import (
     ActorId,
@@ -163,6 +163,8 @@ class CreateGroup(Request, tag=25):
     strategy: str
     name: str
     detached: bool
+    ready: Payload
+    """The value of the group's object once it is reserved. It must list no refs."""
 
 
 class ListGroups(Request, tag=26):
@@ -305,7 +307,7 @@ class Done(Record, tag=61):
     task: TaskId
     started: float
     ended: float
-    results: list[Payload] = []
+    results: list[Payload] = field(default_factory=list)
     """One for each of the task's ids, unless it failed."""
     failure: Failure | None = None
     retry: bool = False

@@ -117,8 +117,8 @@ class BarState(Record):
     """A tqdm bar in a worker."""
 
     id: int
-    n: float
-    total: float | None
+    n: int | float
+    total: int | float | None
     description: str
     postfix: str
     unit: str

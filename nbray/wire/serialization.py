@@ -127,7 +127,9 @@ def serialize(value: object) -> Serialized:
     pickler = _Pickler(parts, buffers.append)
     with noting_refs() as refs:
         pickler.dump(value)
-    return Serialized(list(map(memoryview, parts)), [buffer.raw() for buffer in buffers], refs, pickler.bindings)
+    return Serialized(
+        [memoryview(part) for part in parts], [buffer.raw() for buffer in buffers], refs, pickler.bindings
+    )
 
 
 def dumps(value: object) -> bytes:

@@ -55,8 +55,12 @@ class Runner:
 
     def take_signals(self) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGURG])
-        signal.signal(signal.SIGINT, lambda *_: self._on_main and self._on_main.raise_if_due())
+        signal.signal(signal.SIGINT, self._on_sigint)
         signal.signal(signal.SIGURG, lambda *_: time.sleep(_GIL_PAUSE))
+
+    def _on_sigint(self, *_: object) -> None:
+        if self._on_main is not None:
+            self._on_main.raise_if_due()
 
     def _show_bar(self, state: BarState) -> None:
         if isinstance(call := context.current_call(), Call):
