@@ -77,7 +77,7 @@ class Datapath:
             visitor.send(Ended("The server was stopped, and the session's objects and actors with it."))
 
     async def _authorize(self, context: Context) -> dict[str, Any]:
-        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())  # type: ignore[arg-type]
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         if not hmac.compare_digest(metadata.get(datapath.TOKEN_KEY, b""), self._token):
             await context.abort(StatusCode.UNAUTHENTICATED, "wrong token")
         return metadata

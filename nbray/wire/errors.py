@@ -175,7 +175,7 @@ def _as_task_error(cause: BaseException, function_name: str, traceback_str: str)
     args, state = _parts(original)
     remote = dict(zip(_REMOTE_ATTRIBUTES, (original, function_name, traceback_str), strict=True))
     try:
-        error = _rebuild(_task_error_class(type(original)), args, remote | state)
+        error = _rebuild(_task_error_class(type(original)), args, remote | state)  # type: ignore[arg-type]
     except (TypeError, AttributeError):  # the class takes no subclass, and its own name matters more than Ray's
         return cause
     for name in ("__cause__", "__context__", "__suppress_context__"):
