@@ -1,0 +1,195 @@
+"""What the kernel and a remote shell say to each other.
+
+kernel                      shell
+Request       ------->
+              <-------      output, as it happens
+Answer        <------>      Question, in either direction, and nested
+              <-------      Reply, as the call's result
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from nbray.cells.settings import Settings
+from nbray.wire.records import BarState
+
+Bundle: TypeAlias = dict[str, Any]
+"""Data by MIME type."""
+
+KERNEL_MAGICS = frozenset(
+    {"aimport", "autoreload", "autosave", "connect_info", "hist", "history", "lsmagic", "macro", "notebook", "recall"}
+    | {"rep", "save", "logoff", "logon", "logstart", "logstate", "logstop", "tb"}
+)
+"""Line magics about the notebook itself. In a remote cell they still run in the kernel."""
+
+KERNEL_EXTENSIONS = frozenset({"autoreload", "IPython.extensions.autoreload", "nbray"})
+
+
+class Front(Struct, frozen=True):
+    """The kind of IPython that a shell stands for. Libraries look at it to choose between text and rich output."""
+
+    class_name: str
+    jupyter: bool
+    private: bool
+    """Whether the shell and the kernel see the same files."""
+
+
+class Cell(Struct):
+    source: str
+    python: str
+    """The source with its magics expanded. Only the kernel knows every name that could shadow an automagic."""
+    filename: str
+    number: int
+    show_result: bool = True
+    show_error: bool = True
+    """False where the notebook's code might still catch the error."""
+    timeout: float | None = None
+
+
+class CommMessage(Struct):
+    """A message from the browser for a widget that lives in the shell."""
+
+    message: dict[str, Any]
+
+
+class Request(Struct):
+    work: Cell | CommMessage
+    variables: Any
+    settings: Settings | None
+    """None if they are as in the last request."""
+    folder: str | None
+    """The kernel's working directory, if the shell shares its files."""
+    parent_id: str
+    """The id of the Jupyter message being handled, by which an `Output` widget captures."""
+    job: bool = False
+    announce: bool = False
+    """Whether to send `Started`."""
+
+
+class Failed(Struct):
+    """The error that ended a cell."""
+
+    name: str
+    message: str
+    pickles: list[bytes]
+    """Ways to rebuild it, the most faithful first."""
+    traceback: list[str] | None
+    """None if IPython draws none for this kind of error."""
+    shown: bool
+
+
+class Reply(Struct):
+    variables: Any
+    failed: Failed | None
+    settings: Settings | None
+    """None if the cell left them alone."""
+    folder: str | None
+    """The new working directory, if the cell moved."""
+    files: list[str]
+    """What the cell wrote on a separate server."""
+    host: str
+
+
+class Started(Struct):
+    """The shell has begun on the request."""
+
+
+class Text(Struct):
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+class Display(Struct):
+    data: Bundle
+    metadata: dict[str, Any] | None = None
+    transient: dict[str, Any] | None = None
+    update: bool = False
+
+    @property
+    def id(self) -> str | None:
+        return self.transient.get("display_id") if self.transient else None
+
+
+class Result(Struct):
+    data: Bundle
+    metadata: dict[str, Any] | None
+
+
+class Clear(Struct):
+    wait: bool
+
+
+class Traceback(Struct):
+    name: str
+    message: str
+    lines: list[str]
+    in_result: bool
+    """Whether it came from drawing the last expression, which fails the cell without raising."""
+
+
+class Page(Struct):
+    data: Bundle | str
+    start: int
+
+
+class NextInput(Struct):
+    text: str
+    replace: bool
+
+
+class Exit(Struct):
+    """The cell called `exit()`."""
+
+
+class Comm(Struct):
+    """A message for the browser from a widget that lives in the shell."""
+
+    kind: str
+    comm_id: str
+    data: dict[str, Any] | None
+    metadata: dict[str, Any] | None
+    buffers: list[bytes]
+    target_name: str
+
+
+Output: TypeAlias = Text | Display | Result | Clear | Traceback | Page | NextInput | Exit | BarState
+
+
+class Input(Struct):
+    prompt: str
+    password: bool
+
+
+class RunMagic(Struct):
+    name: str
+    line: str
+
+
+class CellNumbers(Struct):
+    """Asks for the execution count of each cell, by its file name."""
+
+
+class Exists(Struct):
+    """Asks whether this path exists beside the notebook."""
+
+    path: str
+
+
+class CaughtUp(Struct):
+    """Answered once all earlier output has been shown."""
+
+
+class AboutVariables(Struct):
+    question: Any
+
+
+class Question(Struct):
+    id: int
+    body: Input | RunMagic | CellNumbers | Exists | CaughtUp | AboutVariables
+
+
+class Answer(Struct):
+    id: int
+    value: Any = None
+    error: bytes | None = None

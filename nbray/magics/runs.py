@@ -1,0 +1,147 @@
+"""Runs a cell in a shell, from its variables going out to its error being raised here."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from nbray import api
+from nbray.api.conversation import Conversation
+from nbray.cells.protocol import Cell, CommMessage, Reply
+from nbray.cells.variables import Outcome, Ticket
+from nbray.exceptions import TaskCancelledError
+from nbray.magics.call import DEATHS, Call, Viewer
+from nbray.magics.failures import rebuild
+from nbray.magics.flags import Flags
+from nbray.magics.screen import Screen
+from nbray.magics.shells import Shell, describe
+from nbray.magics.status import StatusLine, summary, worth_telling
+
+if TYPE_CHECKING:
+    from nbray.magics.workspace import Workspace
+
+_PATIENCE = 3.0
+
+
+def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
+    """Returns the last expression, or a placeholder for it."""
+    started, status, screen = time.monotonic(), StatusLine(workspace.ipython), workspace.screen()
+    shell = _shell_when_free(workspace, cell.source, flags, status)
+    ticket, call = _submit(workspace, shell, cell, flags, screen)
+
+    def say_if_waiting() -> None:
+        if not shell.answered and call.started is None and not status.drawn and time.monotonic() - started > _PATIENCE:
+            needs = f", with {describe(shell.resources)}" if shell.resources else ""
+            status.show(f"Waiting for the shell {shell.name} to start{needs}…")
+
+    reply, outcome = _attend(workspace, shell, ticket, call, screen, say_if_waiting)
+    seconds = time.monotonic() - started
+    if cell.show_result and outcome.result is not None:
+        workspace.variables.remember(outcome.result)
+    # After `clear_output(wait=True)`, one more output would wipe the last frame of an animation.
+    if outcome.notes or ((reply.files or worth_telling(outcome, seconds)) and not screen.clear_pending):
+        line = summary(f"{shell.name} on {reply.host}", seconds, outcome, reply.files)
+        (StatusLine(workspace.ipython) if screen.clears else status).show(line, outcome.notes)
+    if reply.failed:
+        error = rebuild(reply.failed)
+        debug = partial(_debug, workspace, shell, cell.source)
+        raise workspace.tracebacks.adopt(error, reply.failed.traceback, reply.failed.shown, debug)
+    if call.press_unanswered:
+        raise KeyboardInterrupt("The cell had just ended, and its variables have arrived.")
+    return outcome.result
+
+
+def start_job(workspace: "Workspace", cell: Cell, flags: Flags) -> None:
+    jobs = workspace.jobs
+    name = jobs.free_name(flags.job)
+    shell_name, _ = workspace.shells.find(flags.on, flags.resources)
+    if jobs.pending:  # those of its own shell it can simply follow
+        needed = jobs.holding(workspace.variables.awaited(cell.source, flags.also))
+        jobs.wait([job for job in needed if job.shell.name != shell_name], StatusLine(workspace.ipython))
+    shell = workspace.open_shell(flags.on, flags.resources)
+    ticket, call = _submit(workspace, shell, cell, flags, workspace.screen(), job=name)
+    jobs.start(name, shell, ticket, call, partial(_debug, workspace, shell, cell.source))
+    api.cluster_resources()  # messages keep their order, so the server has the job once it answers this
+
+
+def deliver_to_widget(workspace: "Workspace", shell: Shell, message: dict[str, Any], names: Iterable[str]) -> None:
+    """A browser's message runs the user's callbacks, which read and change variables as a cell does."""
+    flags, screen = Flags(on=shell.name, also=list(names)), workspace.screen()
+    shell = _shell_when_free(workspace, "", flags, StatusLine(workspace.ipython))
+    ticket, call = _submit(workspace, shell, CommMessage(message), flags, screen)
+    _attend(workspace, shell, ticket, call, screen)
+
+
+def _shell_when_free(workspace: "Workspace", source: str, flags: Flags, status: StatusLine) -> Shell:
+    jobs = workspace.jobs
+    if jobs.pending:
+        name, _ = workspace.shells.find(flags.on, flags.resources)
+        jobs.wait([*jobs.holding(workspace.variables.awaited(source, flags.also)), *jobs.on(name)], status)
+    return workspace.open_shell(flags.on, flags.resources)
+
+
+def _submit(
+    workspace: "Workspace", shell: Shell, work: Cell | CommMessage, flags: Flags, viewer: Viewer, job: str | None = None
+) -> tuple[Ticket, Call]:
+    source = work.source if isinstance(work, Cell) else ""
+    settings = workspace.settings.read()
+    also = [*flags.also, *workspace.settings.hooks.offer()]
+    variables = workspace.variables
+    ticket = variables.send(shell.name, source, also=also, fetch=flags.fetch, keep=flags.keep, env=flags.env, job=job)
+    try:
+        announce = bool(job or flags.timeout) or not shell.answered
+        request = workspace.request(work, ticket.request, job=bool(job), announce=announce)
+        if job or settings != shell.settings:
+            request.settings = settings
+        talk = Conversation(shell.handle.run, request)
+    except BaseException:
+        variables.abandon(ticket)
+        raise
+    shell.settings = None if job else settings  # a job may be cancelled before it starts
+    call = Call(workspace, shell.name, talk, viewer, flags.timeout)
+    call.widget_names = lambda: workspace.names_in(" ".join([source, *flags.also]))
+    return ticket, call
+
+
+def _attend(
+    workspace: "Workspace", shell: Shell, ticket: Ticket, call: Call, screen: Screen, on_tick: Any = None
+) -> tuple[Reply, Outcome]:
+    screen.hurried = lambda: call.cancelled
+    with call.button:
+        try:
+            reply: Reply | None = api.get(call.talk.result) if call.attend(on_tick) else None
+        except TaskCancelledError:
+            shell.settings = None
+            workspace.variables.abandon(ticket)
+            raise KeyboardInterrupt("The cell was stopped before it began.") from None
+        except DEATHS as error:
+            raise workspace.death_of(shell, error) from None
+        except KeyboardInterrupt:
+            reply = None
+        except Exception:
+            if call.ended or not api.is_initialized():
+                shell.settings = None
+                workspace.variables.abandon(ticket)
+            else:  # the fault is in showing its output, and the cell runs on
+                workspace.jobs.detach(shell, ticket, call)
+            raise
+        finally:
+            screen.close()
+        if reply is None:
+            job = workspace.jobs.detach(shell, ticket, call)
+            kind, why = (TimeoutError, "ran past --timeout and ") if call.timed_out else (KeyboardInterrupt, "")
+            raise kind(
+                f"The cell {why}is still stopping, as the job {job.name}. "
+                f"`%nbray wait` waits for it, and `%nbray restart {shell.name}` ends its shell."
+            )
+        shell.answered = True
+        workspace.follow(shell, reply)
+        outcome = workspace.variables.receive(ticket, reply.variables)
+        workspace.settings.hooks.adopt()
+    return reply, outcome
+
+
+def _debug(workspace: "Workspace", shell: Shell, source: str) -> None:
+    if not workspace.connected() or workspace.shells.get(shell.name) is not shell:
+        raise RuntimeError(f"The shell {shell.name}, where that error happened, has ended since.")
+    run_cell(workspace, workspace.cell("%debug"), Flags(on=shell.name, also=workspace.names_in(source)))

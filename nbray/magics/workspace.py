@@ -1,0 +1,199 @@
+"""All that the notebook has on one server: its shells, the variables in them, its jobs and its widgets."""
+
+import contextlib
+import os
+import re
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from IPython.core.error import UsageError
+
+from nbray import api
+from nbray.api.connection import ConnectionInfo
+from nbray.api.conversation import Conversation
+from nbray.cells import protocol
+from nbray.cells.protocol import Cell, Front, Request
+from nbray.cells.settings import ShellSettings, working_directory
+from nbray.cells.variables import KernelVariables
+from nbray.exceptions import ActorDiedError, OutOfMemoryError, RayError, TaskCancelledError
+from nbray.magics import runs
+from nbray.magics.call import DEATHS, Call
+from nbray.magics.flags import Flags
+from nbray.magics.jobs import Jobs
+from nbray.magics.pacing import Allowance
+from nbray.magics.screen import Screen
+from nbray.magics.shells import Resources, Shell, Shells, describe
+from nbray.magics.status import StatusLine, summary, worth_telling
+from nbray.magics.tracebacks import Tracebacks
+from nbray.magics.widgets import RemoteWidgets
+
+
+class Workspace:
+    """Also the `Transport` of its variables."""
+
+    def __init__(self, ipython: Any, tracebacks: Tracebacks, connection: ConnectionInfo) -> None:
+        self.ipython = ipython
+        self.tracebacks = tracebacks
+        self.connection = connection
+        self.private = connection.private
+        self.front = Front(type(ipython).__name__, hasattr(ipython, "kernel"), connection.private)
+        self.settings = ShellSettings(ipython, protocol.KERNEL_EXTENSIONS)
+        self.shells = Shells(self.front)
+        self.jobs = Jobs(self)
+        self.widgets = RemoteWidgets(self._deliver)
+        self.variables = KernelVariables(ipython, self)
+        self._allowance = Allowance() if self.front.jupyter else None
+        self._answering: dict[tuple[int, str], Call] = {}
+
+    def connected(self) -> bool:
+        return api.current_connection() is self.connection
+
+    def close(self) -> list[str]:
+        """The session has ended. Returns the variables that went with it."""
+        self.jobs.orphan()
+        self.widgets.close()
+        return self.variables.lose()
+
+    def screen(self) -> Screen:
+        return Screen(self.ipython, self._allowance)
+
+    def cell(self, source: str, **options: Any) -> Cell:
+        python = self.ipython.transform_cell(source)
+        number = self.ipython.displayhook.prompt_count
+        return Cell(source, python, self.ipython.compile.cache(python, number, raw_code=source), number, **options)
+
+    def run(self, cell: Cell, flags: Flags) -> Any:
+        return runs.run_cell(self, cell, flags)
+
+    def start_job(self, cell: Cell, flags: Flags) -> None:
+        runs.start_job(self, cell, flags)
+
+    def request(self, work: Cell | protocol.CommMessage, variables: Any, **options: Any) -> Request:
+        return Request(
+            work, variables, None, working_directory() if self.private else None, self._parent_id(), **options
+        )
+
+    def follow(self, shell: Shell, reply: protocol.Reply) -> None:
+        """Take on the settings and the working directory that a cell left."""
+        if reply.settings is not None:
+            self.settings.write(reply.settings)
+            shell.settings = self.settings.read()
+        if reply.folder is not None:
+            with contextlib.suppress(OSError):
+                os.chdir(reply.folder)
+
+    def names_in(self, source: str, namespace: dict[str, Any] | None = None) -> list[str]:
+        """Every variable that the text mentions, for code that runs later on a cell's behalf."""
+        namespace, hidden = self.ipython.user_ns if namespace is None else namespace, self.ipython.user_ns_hidden
+        return sorted(name for name in set(re.findall(r"\w+", source)) if name in namespace and name not in hidden)
+
+    def before_local_cell(self, source: str) -> None:
+        started, status = time.monotonic(), StatusLine(self.ipython)
+        if self.jobs.pending:
+            self.jobs.wait(self.jobs.holding(self.variables.awaited(source)), status)
+        outcome = self.variables.before_local_cell(source)
+        if outcome.received:
+            self.settings.hooks.adopt()
+        if (outcome.received or outcome.notes) and worth_telling(outcome, seconds := time.monotonic() - started):
+            status.show(summary("local", seconds, outcome), outcome.notes)
+
+    def open_shell(self, name: str | None, resources: Resources) -> Shell:
+        name, resources = self.shells.find(name, resources)
+        if shell := self.shells.get(name):
+            return shell
+        if resources:
+            self.make_room(resources)
+        return self.shells.start(name, resources)
+
+    def make_room(self, resources: Resources) -> None:
+        """End the notebook's own idle shells that hold what is needed, or the cell would wait for them for ever."""
+        blocking = self.shells.in_the_way(resources)
+        for shell in blocking:
+            if reason := self.worth_keeping(shell.name):
+                raise UsageError(
+                    f"The cell needs {describe(resources)}, but the shell {shell.name} holds "
+                    f"{describe(shell.resources)} and {reason} Or run the cell there, with `--on {shell.name}`, "
+                    f"or end that shell with `%nbray restart {shell.name} --discard`."
+                )
+        for shell in blocking:
+            self.end_shell(shell)
+
+    def worth_keeping(self, shell: str | None) -> str | None:
+        """What would be lost with this shell, or with all, and how to save it. It completes a sentence about them."""
+        self.jobs.collect()
+        if jobs := [job.name for job in self.jobs.on(shell) if not job.call.cancelled]:
+            return f"is still running {', '.join(jobs)}. Use `%nbray wait` or `%nbray cancel` first."
+        if names := self.variables.only_copies(shell):
+            return f"has the only copy of {', '.join(names)}. Fetch what you need with `%get {','.join(names)}` first."
+        return None
+
+    def end_shell(self, shell: Shell) -> list[str]:
+        """Returns the variables that were lost."""
+        api.kill(shell.handle)
+        return self._forget(shell)
+
+    def death_of(self, shell: Shell, error: RayError) -> RayError:
+        """Clear up after a shell that died, and return the error to raise."""
+        lost = self._forget(shell)
+        loss = f"Lost with it: {', '.join(lost)}. The other variables still work" if lost else "No variable was lost"
+        cause = str(error).replace("The actor RemoteShell", "It").replace("RemoteShell", "the shell")
+        kind = type(error) if isinstance(error, OutOfMemoryError) else ActorDiedError
+        return kind(
+            f"The remote shell {shell.name} is gone. {cause}\n{loss}, and the next remote cell starts a new shell."
+        )
+
+    def _forget(self, shell: Shell) -> list[str]:
+        if self.shells.get(shell.name) is not shell:
+            return []
+        self.shells.forget(shell.name)
+        self.jobs.orphan(shell)
+        self.widgets.close(shell.name)
+        return self.variables.lose(shell.name)
+
+    @contextlib.contextmanager
+    def answering(self, shell: str, call: Call) -> Iterator[None]:
+        """While a shell waits for this thread's answer it takes no new call, so questions for it use the open one."""
+        key = (threading.get_ident(), shell)
+        outermost = key not in self._answering
+        self._answering.setdefault(key, call)
+        try:
+            yield
+        finally:
+            if outermost:
+                del self._answering[key]
+
+    def ask(self, shell: str, question: Any) -> Any:
+        if open_call := self._answering.get((threading.get_ident(), shell)):
+            return open_call.ask(question)
+        target, screen = self.shells.get(shell) or self.open_shell(shell, {}), self.screen()
+        call = Call(self, shell, Conversation(target.handle.serve, question, self._parent_id()), screen)
+        screen.hurried = lambda: call.cancelled
+        with call.button:
+            if not call.attend(self.jobs.waiting_notice(shell)):
+                self.jobs.detach(target, None, call)
+                raise KeyboardInterrupt
+        screen.close()
+        try:
+            return api.get(call.talk.result)
+        except TaskCancelledError:
+            raise KeyboardInterrupt from None
+        except DEATHS as error:
+            raise self.death_of(target, error) from None
+
+    def tell(self, shell: str, question: Any) -> None:
+        if target := self.shells.get(shell):
+            with contextlib.suppress(ConnectionError):
+                target.handle.take_note.remote(question)
+
+    def get(self, ref: Any) -> Any:
+        return api.get(ref)
+
+    def _deliver(self, shell: str, message: dict[str, Any], names: Iterable[str]) -> None:
+        if target := self.shells.get(shell):
+            runs.deliver_to_widget(self, target, message, names)
+
+    def _parent_id(self) -> str:
+        parent = self.ipython.kernel.get_parent() if self.front.jupyter else {}
+        return str(parent.get("header", {}).get("msg_id", ""))
