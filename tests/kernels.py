@@ -6,6 +6,7 @@ with Kernel() as kernel:
 
 import os
 import queue
+import re
 import shutil
 import sys
 import tempfile
@@ -62,6 +63,15 @@ class Result:
     def error(self):
         """The last error output (ename, evalue, traceback), or None."""
         return next((each for each in reversed(self.all_outputs) if each["output_type"] == "error"), None)
+
+    @property
+    def traceback(self):
+        """The error as the reader sees it, without colours."""
+        return re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(self.error["traceback"]))
+
+    @property
+    def kinds(self):
+        return [output.get("name", output["output_type"]) for output in self.outputs]
 
     @property
     def ok(self):
@@ -152,7 +162,7 @@ class Kernel:
     def check(self, source, inputs=()):
         """Run a cell that must succeed, and return its text."""
         result = self.run(source, inputs)
-        assert result.ok, "\n".join(result.error["traceback"]) if result.error else result
+        assert result.ok, result.traceback if result.error else result
         return result.text
 
     def interrupt(self):

@@ -19,7 +19,7 @@ Bundle: TypeAlias = dict[str, Any]
 
 KERNEL_MAGICS = frozenset(
     {"aimport", "autoreload", "autosave", "connect_info", "hist", "history", "lsmagic", "macro", "notebook", "recall"}
-    | {"rep", "save", "logoff", "logon", "logstart", "logstate", "logstop", "tb"}
+    | {"rep", "save", "logoff", "logon", "logstart", "logstate", "logstop", "tb", "clear", "magic", "man"}
 )
 """Line magics about the notebook itself. In a remote cell they still run in the kernel."""
 
@@ -164,6 +164,16 @@ class Input(Struct):
 class RunMagic(Struct):
     name: str
     line: str
+
+
+class Drawn:
+    """What a magic that ran in the kernel returned, as the kernel would show it."""
+
+    def __init__(self, data: Bundle, metadata: dict[str, Any]) -> None:
+        self._drawn = data, metadata
+
+    def _repr_mimebundle_(self, **_: object) -> tuple[Bundle, dict[str, Any]]:
+        return self._drawn
 
 
 class CellNumbers(Struct):

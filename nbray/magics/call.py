@@ -193,5 +193,6 @@ class Call:
             raise EOFError(f"{what} needs the notebook's attention, which a job or a copy of --each does not have.")
         with self.button.raising():
             if isinstance(body, protocol.RunMagic):
-                return ipython.run_line_magic(body.name, body.line)
+                value = ipython.run_line_magic(body.name, body.line)
+                return None if value is None else protocol.Drawn(*ipython.display_formatter.format(value))
             return getpass.getpass(body.prompt) if body.password else input(body.prompt)

@@ -84,7 +84,9 @@ class NbrayMagics(Magics):
         flags = parse_flags(line, self.shell.var_expand)
         workspace = self.extension.workspace()
         source = cell if as_typed is None else as_typed
-        if flags.each:
+        if source.strip() == "%debug":  # it goes to the last error, on whichever side that was
+            self.shell.run_line_magic("debug", "")
+        elif flags.each:
             from nbray.magics.each import run_each
 
             run_each(

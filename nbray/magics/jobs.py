@@ -168,6 +168,7 @@ class Jobs:
             except KeyboardInterrupt:
                 status.show(f"Stopped waiting for {what}.")
                 raise KeyboardInterrupt(f"Stopped waiting for {what}. `%nbray cancel` stops a job.") from None
+            status.waited = f" · waited {format_seconds(time.monotonic() - started)} for {what}"
             status.show(f"Waited {format_seconds(time.monotonic() - started)} for {what}.")
         self.collect()
 

@@ -40,7 +40,7 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
         workspace.variables.remember(outcome.result)
     # After `clear_output(wait=True)`, one more output would wipe the last frame of an animation.
     if outcome.notes or ((reply.files or worth_telling(outcome, seconds)) and not screen.clear_pending):
-        line = summary(f"{shell.name} on {reply.host}", seconds, outcome, reply.files)
+        line = summary(f"{shell.name} on {reply.host}", seconds, outcome, reply.files) + status.waited
         (StatusLine(workspace.ipython) if screen.clears else status).show(line, outcome.notes)
     if reply.failed:
         error = rebuild(reply.failed)

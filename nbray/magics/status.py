@@ -20,6 +20,8 @@ class StatusLine:
 
     def __init__(self, shell: Any) -> None:
         self.drawn = False
+        self.waited = ""
+        """What the cell had to wait for, which its last word repeats."""
         self._publisher = shell.display_pub
         self._updates = hasattr(shell, "kernel")
         self._id = ""

@@ -29,6 +29,11 @@ from nbray.magics.status import StatusLine, summary, worth_telling
 from nbray.magics.tracebacks import Tracebacks
 from nbray.magics.widgets import RemoteWidgets
 
+_BELOW_THE_CELL = re.compile(
+    r'^(?:  File "[^"]*interactiveshell.py".*\n(?:  .*\n?)*|Extension modules: .*)', re.MULTILINE
+)
+"""The part of a crashed process's last words that is about IPython and nbray."""
+
 
 class Workspace:
     """Also the `Transport` of its variables."""
@@ -97,7 +102,7 @@ class Workspace:
         if outcome.received:
             self.settings.hooks.adopt()
         if (outcome.received or outcome.notes) and worth_telling(outcome, seconds := time.monotonic() - started):
-            status.show(summary("local", seconds, outcome), outcome.notes)
+            status.show(summary("local", seconds, outcome) + status.waited, outcome.notes)
 
     def open_shell(self, name: str | None, resources: Resources) -> Shell:
         name, resources = self.shells.find(name, resources)
@@ -136,13 +141,12 @@ class Workspace:
 
     def death_of(self, shell: Shell, error: RayError) -> RayError:
         """Clear up after a shell that died, and return the error to raise."""
-        lost = self._forget(shell)
+        lost, subject = self._forget(shell), f"The remote shell {shell.name}"
         loss = f"Lost with it: {', '.join(lost)}. The other variables still work" if lost else "No variable was lost"
-        cause = str(error).replace("The actor RemoteShell", "It").replace("RemoteShell", "the shell")
+        cause = _BELOW_THE_CELL.sub("", str(error)).rstrip().replace("The actor RemoteShell", subject)
+        cause = cause if subject in cause else f"{subject} died. {cause}"
         kind = type(error) if isinstance(error, OutOfMemoryError) else ActorDiedError
-        return kind(
-            f"The remote shell {shell.name} is gone. {cause}\n{loss}, and the next remote cell starts a new shell."
-        )
+        return kind(f"{cause}\n{loss}, and the next remote cell starts a new shell.")
 
     def _forget(self, shell: Shell) -> list[str]:
         if self.shells.get(shell.name) is not shell:

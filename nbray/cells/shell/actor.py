@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+import time
 from functools import cache
 from typing import Any
 
@@ -28,18 +29,20 @@ class RemoteShell:
         self._ipython.explain = self._explain
         self._variables = ShellVariables(self._ipython, api.put, api.get)
         self._settings = ShellSettings(self._ipython, protocol.KERNEL_EXTENSIONS)
+        self._agreed: Settings | None = None
         self._files = None if front.private else FileWatch()
         self._host = platform.node()
 
     def run(self, request: Request) -> Reply:
         with self._channel.open():
             error = self._prepare(request, self._variables.begin, request.variables, self._channel.ask_about_variables)
-            before = self._settings.read()
+            before = self._agreed = self._agreed or self._settings.read()
             error = error or self._work(request)
             after = self._settings.read()
             if request.job and after != before:  # a job returns no settings, so it must not keep any
                 self._settings.write(before)
                 after = before
+            self._agreed = after
             self._settings.hooks.offer()
             report = self._variables.finish(self._take_result())
             return self._reply(request, report, error, None if after == before else after)
@@ -78,8 +81,6 @@ class RemoteShell:
         return bundle
 
     def _prepare(self, request: Request, lay_out: Any, *args: Any) -> BaseException | None:
-        if request.announce:
-            self._channel.show(protocol.Started())
         self._set_parent(request.parent_id)
         if request.folder and request.folder != working_directory():
             with contextlib.suppress(OSError):
@@ -89,6 +90,7 @@ class RemoteShell:
         self._ipython.traceback = None
         if request.settings:
             self._settings.write(request.settings)
+            self._agreed = None
         try:
             with self._ipython.builtin_trap:
                 lay_out(*args)
@@ -102,8 +104,11 @@ class RemoteShell:
         return None
 
     def _work(self, request: Request) -> BaseException | None:
+        started = time.monotonic()  # before the kernel's clock for --timeout starts, so that it never runs behind
+        if request.announce:
+            self._channel.show(protocol.Started())
         if isinstance(request.work, Cell):
-            return self._ipython.execute(request.work)
+            return self._ipython.execute(request.work, started)
         with contextlib.suppress(KeyboardInterrupt), self._channel.interruptible():
             self._ipython.kernel.deliver(request.work.message)
         return None

@@ -27,6 +27,8 @@ from nbray.cells.shell.channel import Channel
 from nbray.cells.shell.comms import KernelFacade
 from nbray.cells.shell.failures import as_timeout, hide_our_frames
 
+_OUR_MAGICS = ("nbray", "put", "get", "remote")
+
 # As ipykernel sets them: colours from `!ls`, and no pager that waits for a key.
 _JUPYTER_ENVIRONMENT = {
     "TERM": "xterm-color",
@@ -128,18 +130,17 @@ class Interpreter(InteractiveShell):
         InteractiveShell.set_hook(self, "show_in_pager", page.as_hook(self._page), 99)
         for name in protocol.KERNEL_MAGICS:
             self.magics_manager.register_function(self._in_kernel(name), "line", name)
-        for name in ("nbray", "put", "get", "remote"):
+        for name in _OUR_MAGICS:
             self.magics_manager.register_function(partial(_refuse, name), "line_cell", name)
-        self.magics_manager.register_function(lambda _: self.display_pub.clear_output(), "line", "clear")
 
-    def execute(self, cell: Cell) -> BaseException | None:
+    def execute(self, cell: Cell, started: float) -> BaseException | None:
         """Run a cell and its events, as `run_cell` does, without history. Returns the error that ended it."""
         self.cell = self.compile.cell = cell
         self.execution_count = cell.number
         self.traceback = self.displayhook.value = None
         self._held: list[protocol.Traceback] = []
         self._timeout: TimeoutError | None = None
-        self._started = time.monotonic()
+        self._started = started
         self._showwarning: Any = None
         result = error = None
         try:
@@ -210,7 +211,11 @@ class Interpreter(InteractiveShell):
             self._held.append(event)
 
     def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
-        if magic_name in ("load_ext", "reload_ext", "unload_ext") and line.strip() in protocol.KERNEL_EXTENSIONS:
+        subject = line.strip()
+        if magic_name in ("load_ext", "reload_ext", "unload_ext") and subject in protocol.KERNEL_EXTENSIONS:
+            return self._in_kernel(magic_name)(line)
+        about_a_magic = magic_name in ("pinfo", "pinfo2") and subject not in self.user_ns
+        if about_a_magic and subject.lstrip("%") in (*protocol.KERNEL_MAGICS, *_OUR_MAGICS):
             return self._in_kernel(magic_name)(line)
         return super().run_line_magic(magic_name, line, _stack_depth + 1)
 
