@@ -1,0 +1,33 @@
+"""Measures one system in this fresh process: `python -m benchmarks.measure OUTPUT SYSTEM ROUNDS WORKLOAD...`.
+
+Each figure is appended to OUTPUT as a line of JSON as soon as it is known, so a failure loses only what follows it.
+"""
+
+import json
+import sys
+import time
+from contextlib import closing, suppress
+from itertools import islice
+
+from benchmarks import cells, jobs  # noqa: F401 (cells registers its workloads)
+from benchmarks.systems import SYSTEMS, Unsupported
+from benchmarks.timing import check
+from benchmarks.workloads import WORKLOADS
+
+
+def main(output, name, rounds, *workloads):
+    def record(workload, figures):
+        with open(output, "a") as file:
+            print(json.dumps([workload, figures]), file=file)
+
+    start = time.perf_counter()
+    with SYSTEMS[name]() as system:
+        check(system.get(system.submit(jobs.increment, 1)), 2)
+        record("start", [time.perf_counter() - start])
+        for workload in workloads:
+            with suppress(Unsupported), closing(WORKLOADS[workload].rounds(system)) as figures:
+                record(workload, list(islice(figures, 1, int(rounds) + 1)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

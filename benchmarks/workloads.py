@@ -1,0 +1,106 @@
+"""The workloads. Each is a generator that yields one figure for each round, and checks every result.
+
+The first round warms up and is dropped. To add a workload, write one here, in `cells`, or in a module like them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from benchmarks import jobs
+from benchmarks.systems import WORKERS, System
+from benchmarks.timing import check, latency, rates, timed
+
+TRANSFER = 256 << 20
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    unit: str
+    rounds: Callable[[System], Iterator[float]] | None
+
+
+WORKLOADS = {"start": Workload("start to first result", "s", None)}
+"""By the name that `--workloads` takes, in the order in which they run."""
+
+
+def workload(title, unit):
+    def register(rounds):
+        WORKLOADS[rounds.__name__.replace("_", "-")] = Workload(title, unit, rounds)
+        return rounds
+
+    return register
+
+
+@workload("idle memory, caller included", "MB")
+def memory(system):
+    """Proportional set sizes where the platform has them, so that shared pages count once."""
+    import psutil
+
+    while len(set(system.map(jobs.pid_after, [0.1] * 2 * WORKERS))) < WORKERS:
+        pass
+    while True:
+        caller = psutil.Process()
+        processes = [p for p in (caller, *caller.children(recursive=True)) if p.status() != psutil.STATUS_ZOMBIE]
+        sizes = [process.memory_full_info() for process in processes]
+        yield sum(getattr(size, "pss", size.uss) for size in sizes) / 1e6
+
+
+@workload("task round trip", "ms")
+def round_trip(system):
+    while True:
+        yield latency(lambda i: check(system.get(system.submit(jobs.increment, i)), i + 1))
+
+
+@workload("tasks", "/s")
+def tasks(system):
+    return rates(lambda n: check(system.map(jobs.increment, range(n)), list(range(1, n + 1))))
+
+
+@workload("dependent tasks", "/s")
+def chain(system):
+    return rates(lambda n: check(system.chain(jobs.increment, 0, n), n))
+
+
+def _counting(system):
+    """A function that makes n calls to a new actor, waits for them, and checks that each ran once."""
+    add, expected = system.actor_method(jobs.Counter, "add"), count(1)
+    return lambda n: check(sorted(system.get_calls([add() for _ in range(n)])), [next(expected) for _ in range(n)])
+
+
+@workload("actor round trip", "ms")
+def actor_round_trip(system):
+    call = _counting(system)
+    while True:
+        yield latency(lambda _: call(1))
+
+
+@workload("actor calls", "/s")
+def actor_calls(system):
+    return rates(_counting(system))
+
+
+@workload("256 MiB until a worker has read it", "GB/s")
+def upload(system):
+    import numpy
+
+    for seed in count():
+        array = numpy.random.default_rng(seed).integers(1 << 40, size=TRANSFER // 8)
+        seconds, total = timed(lambda array: system.get(system.submit(jobs.touch, system.put(array))), array)
+        check(total, jobs.touch(array))
+        yield TRANSFER / seconds / 1e9
+
+
+@workload("256 MiB from a task to the caller", "GB/s")
+def download(system):
+    def fetch(start):
+        array = system.get(system.submit(jobs.make_array, start, TRANSFER // 8))
+        jobs.touch(array)
+        return array
+
+    for start in count():
+        seconds, array = timed(fetch, start)
+        check(bool((array == jobs.make_array(start, TRANSFER // 8)).all()), True)
+        del array
+        yield TRANSFER / seconds / 1e9
