@@ -22,7 +22,8 @@ they were made. A local cell is wrapped in `awaited`, `before_local_cell` and `a
 """
 
 from nbray.cells.variables.interface import Ask, Outcome, Row, Transport, VariableError
-from nbray.cells.variables.kernel import KernelVariables, Ticket
+from nbray.cells.variables.kernel import KernelVariables
 from nbray.cells.variables.shell import ShellVariables
+from nbray.cells.variables.tickets import Ticket
 
 __all__ = ["Ask", "KernelVariables", "Outcome", "Row", "ShellVariables", "Ticket", "Transport", "VariableError"]

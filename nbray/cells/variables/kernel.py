@@ -1,39 +1,88 @@
-"""The kernel's side: decides what travels, and takes in what comes back."""
+"""The kernel's side, as the magics see it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import contextlib
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nbray.cells.variables.interface import Outcome, Row, Transport
+from nbray.cells.names import NOTHING, Names, of_cell
+from nbray.cells.variables import figures, modules, namespace, proxies
+from nbray.cells.variables.arrivals import Arrivals
+from nbray.cells.variables.copies import load_copy
+from nbray.cells.variables.directory import Directory
+from nbray.cells.variables.exchange import Exchange
+from nbray.cells.variables.gather import Gathering, local_reach
+from nbray.cells.variables.heap import Heap, ancestors
+from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
+from nbray.cells.variables.messages import Call, Link, Record, Release, Report, Uid, Update
+from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.proxies import Proxy
+from nbray.cells.variables.reach import reach
+from nbray.cells.variables.tickets import Ticket
 
-
-@dataclass(eq=False)
-class Ticket:
-    """A cell that is on its way, running, or not yet received."""
-
-    shell: str
-    request: Any
-    """For `ShellVariables.begin`. It points into live arrays: submit it at once."""
-    job: str | None
+_REST = 100
+"""After looking for garbage, wait this many times as long as that took."""
 
 
 class KernelVariables:
-    """One for each connection. `ipython` is the kernel's InteractiveShell. Sources are raw, without the magic's line."""
+    """One for each connection. `ipython` is the kernel's InteractiveShell. Sources are without the magic's line."""
 
     def __init__(self, ipython: Any, transport: Transport) -> None:
-        raise NotImplementedError
+        self._ipython, self._transport = ipython, transport
+        self._heap = Heap(ipython.user_ns, lambda record: proxies.stand_in(record, self._call), weak=True)
+        self._directory = Directory(self._heap)
+        self._arrivals = Arrivals(ipython, self._directory, transport)
+        self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
+        self._calling = threading.RLock()
+        self._inputs_seen = 0
+        self._local_source = ""
+        self._collect_at = 0.0
+        self._placeholders = 0
 
     def awaited(self, source: str, also: Iterable[str] = ()) -> list[Ticket]:
         """The jobs that bind a name which this cell, local or remote, reads. Wait for them and `receive` them first."""
-        raise NotImplementedError
+        jobs = self._exchange.jobs()
+        if not jobs:
+            return []
+        names = local_reach(self._ipython, self._heap, of_cell(source).union(Names(reads=frozenset(also)))).names
+        awaits = ((job, job.awaits(self._ipython.user_ns)) for job in jobs)
+        return [job for job, bound in awaits if bound & (names.reads | names.deletes) or (bound and names.everything)]
 
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
-        raise NotImplementedError
+        outcome, self._local_source = Outcome(), source
+        for job in self._exchange.jobs():
+            job.rebound |= of_cell(source).binds
+        while self._arrivals.placeholders:
+            found = local_reach(self._ipython, self._heap, of_cell(source, inspecting=False))
+            if not self._arrivals.fetch_all(found.proxies, outcome):
+                break
+        return outcome
 
     def after_local_cell(self) -> None:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
-        raise NotImplementedError
+        modules.loaded.observe()
+        source, self._local_source = self._local_source, ""
+        deleting = "del" in source or "reset" in source
+        # Other copies stay until the next update: the cell may have made the same content again.
+        if self._collect(now=deleting) or deleting:
+            for shell in list(self._directory.released):
+                if not self._exchange.jobs(shell):
+                    self._transport.tell(shell, Release(self._directory.release(shell)))
+
+    def _collect(self, *, now: bool = False) -> bool:
+        started, placeholders = time.perf_counter(), len(self._arrivals.placeholders)
+        fewer, self._placeholders = placeholders < self._placeholders, placeholders
+        if (not self._heap.entries and not self._directory.nodes) or not (now or fewer or started > self._collect_at):
+            return False
+        named = itertools.chain.from_iterable(map(dict.values, namespace.places(self._ipython)))
+        in_use = [uid for ticket in self._exchange.tickets for uid in (*ticket.owners, *ticket.objects)]
+        urgent = self._directory.collect([*named, *figures.open_figures().values()], in_use)
+        self._collect_at = time.perf_counter() + _REST * (time.perf_counter() - started)
+        return urgent
 
     def send(
         self,
@@ -50,58 +99,257 @@ class KernelVariables:
 
         Before a cell that is not a job, wait for that shell's jobs and `receive` them. May raise `VariableError`.
         """
-        raise NotImplementedError
+        names = self._names_of(source, also)
+        if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
+            names = names.union(Names(reads=frozenset(inherited)))
+        gathering = Gathering(self._ipython, self._directory, shell)
+        gathering.read(names)
+        could_plot = job is None and (
+            names.imports or any(type(value) in (Link, Record) for _, value in gathering.bindings)
+        )
+        plots = figures.open_figures() if could_plot else {}
+        values = [gathering.value(figure, "the open figures") for figure in plots.values()]
+        if values:
+            gathering.read(NOTHING)
+        ticket = self._exchange.ticket(shell, job=job, source=source, fetch=frozenset(fetch))
+        self._directory.commit(gathering.scan)
+        if job is not None:
+            gathering.refuse_stand_ins("a job")
+            ticket.bound = dict(self._ipython.user_ns)
+        ticket.names = gathering.names
+        ticket.roots = {name: value.uid for group, value in gathering.bindings if type(value) is Link for name in group}
+        with self._undone_on_error(ticket):
+            update = self._exchange.update(ticket, gathering, values, list(env))
+            shown = list(plots) if could_plot and figures.are_shared() else None
+            ticket.request = update._replace(
+                figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
+            )
+            if job is not None:
+                self._exchange.peers[shell].ambient.forget_all()
+        return ticket
 
-    def serve(self, shell: str, question: Any) -> Any:
-        """Answer a running cell's question, on the main thread. An error in user code is part of the answer."""
-        raise NotImplementedError
+    def _names_of(self, source: str, also: Iterable[str]) -> Names:
+        inputs = self._ipython.history_manager.input_hist_parsed
+        for earlier in inputs[self._inputs_seen if self._inputs_seen <= len(inputs) else 0 :]:
+            if "import" in earlier:
+                self._exchange.imports |= of_cell(earlier).imports
+        self._inputs_seen = len(inputs)
+        extra = frozenset(also)
+        return of_cell(source).union(Names(reads=extra)) if extra else of_cell(source)
+
+    @contextlib.contextmanager
+    def _undone_on_error(self, ticket: Ticket) -> Iterator[None]:
+        if ticket not in self._exchange.tickets:
+            self._exchange.tickets.append(ticket)
+        try:
+            yield
+        except BaseException:
+            self.abandon(ticket)
+            raise
 
     def detach(self, ticket: Ticket, job: str) -> None:
         """The kernel stops waiting for this cell, which becomes a job."""
-        raise NotImplementedError
+        ticket.job, ticket.bound = job, dict(self._ipython.user_ns)
+        self._exchange.peers[ticket.shell].ambient.forget_all()
 
     def receive(self, ticket: Ticket, report: Any) -> Outcome:
         """Apply what `ShellVariables.finish` returned, also for a cell that failed. For a job, call it between cells."""
-        raise NotImplementedError
+        values = self._finish(ticket, report, all_values=False)
+        ticket.outcome.result = values[0] if values else None
+        self._exchange.imports |= ticket.names.imports
+        if ticket.fetch and ticket.job is None:  # Also those that were remote already.
+            self._arrivals.fetch_all([self._ipython.user_ns.get(name) for name in ticket.fetch], ticket.outcome)
+        outcome, ticket.outcome = ticket.outcome, Outcome()
+        return outcome
+
+    def _finish(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
+        if not report.applied:
+            self.abandon(ticket)
+            return []
+        with self._undone_on_error(ticket):
+            for earlier in ticket.backlog:
+                self._exchange.absorb(ticket, earlier, all_values=False)
+            values = self._exchange.absorb(ticket, report, all_values=all_values)
+        self._close(ticket)
+        return values
 
     def abandon(self, ticket: Ticket) -> None:
         """No report will come, though the shell lives: the submit failed, or the job was cancelled in the queue."""
-        raise NotImplementedError
+        if ticket in self._exchange.tickets:
+            self._exchange.undo(ticket)
+            self._close(ticket)
+
+    def _close(self, ticket: Ticket) -> None:
+        with contextlib.suppress(ValueError):
+            self._exchange.tickets.remove(ticket)
+        ticket.request, ticket.objects, ticket.bound, ticket.backlog = None, {}, {}, []
+
+    def _call(self, proxy: Proxy, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A stand-in was used in the kernel."""
+        uid = proxy._nbray_uid
+        if self._heap.has(uid):
+            return proxies.perform(self._heap.entries[uid].value, method, args, kwargs)
+        name = proxy._nbray_type.partition(":")[2]
+        if not (sources := self._directory.sources(uid)):
+            if method in ("__repr__", "__str__"):
+                return f"<{name} that was lost with its shell>"
+            raise VariableError(f"This {name} was in a shell that has ended. Make it again.")
+        with self._calling:
+            self._collect()
+            ticket = self._exchange.ticket(min(sources))
+            gathering = Gathering(self._ipython, self._directory, ticket.shell)
+            values = [gathering.value(value, name) for value in (proxy, *args, *kwargs.values())]
+            gathering.read(NOTHING)
+            self._directory.commit(gathering.scan)
+            with self._undone_on_error(ticket):
+                ticket.request = self._exchange.update(ticket, gathering, values)
+                report = self._transport.ask(ticket.shell, Call(method, tuple(kwargs), ticket.request))
+            returned, value = self._finish(ticket, report, all_values=True)
+        for note in ticket.outcome.notes:
+            print(note, file=sys.stderr)
+        if returned:
+            return value
+        raise value
+
+    def serve(self, shell: str, question: Any) -> Any:
+        """Answer a running cell's question, on the main thread. An error in user code is part of the answer."""
+        method, keywords, report = question
+        tickets = [ticket for ticket in self._exchange.tickets if ticket.shell == shell]
+        ticket = tickets[0] if tickets[0].job else tickets[-1]
+        if ticket.job is not None:
+            ticket.backlog.append(report)
+            return None
+        values = self._exchange.absorb(ticket, report, all_values=True)
+        for uid in report.dropped:
+            ticket.owners.pop(uid, None)
+            ticket.objects.pop(uid, None)
+            ticket.delivered.discard(uid)
+        if self._arrivals.placeholders:
+            self._arrivals.fetch_all(reach(self._heap, values).proxies, ticket.outcome)
+        target = self._directory.nodes[report.values[0].uid].record
+        answer = proxies.attempt(method, keywords, values)
+        gathering = Gathering(self._ipython, self._directory, shell)
+        owner = ticket.owners.get(target.uid, "a value")
+        packed = [gathering.value(value, owner) for value in (*answer, *values)]
+        gathering.walk(filter(ticket.owners.__contains__, target.children), owner)
+        only = ticket.checked | gathering.names.reads
+        gathering.read(Names(reads=frozenset(only) if target.names.everything else target.names.writes), only)
+        self._directory.commit(gathering.scan)
+        return self._exchange.update(ticket, gathering, packed[:2])
 
     def remember(self, result: Any) -> None:
         """Make `Outcome.result` the running cell's `_` and `Out[n]`, without displaying or fetching it."""
-        raise NotImplementedError
+        if result is not None:
+            self._ipython.displayhook.check_for_underscore()
+            self._ipython.displayhook.update_user_ns(result)
+
+    def _existing(self, names: Iterable[str]) -> list[str]:
+        names = list(names)
+        for name in names:
+            if name not in self._ipython.user_ns:
+                raise VariableError(f"There is no variable named `{name}`.")
+        return names
 
     def put(self, shell: str, names: Iterable[str]) -> Outcome:
         """`%put`."""
-        raise NotImplementedError
+        ticket = self.send(shell, "", also=self._existing(names))
+        with self._undone_on_error(ticket):
+            report = self._transport.ask(shell, ticket.request._replace(figures=None))
+        return self.receive(ticket, report)
 
     def get(self, names: Iterable[str]) -> Outcome:
         """`%get`. For `%remote EXPRESSION`, pass `fetch=["_"]` to `send` and the result is the real value."""
-        raise NotImplementedError
+        outcome, user_ns = Outcome(), self._ipython.user_ns
+        names = self._existing(names)
+        self._arrivals.fetch_all([user_ns[name] for name in names], outcome)
+        for name in names:
+            if issubclass(type(user_ns[name]), Proxy):
+                outcome.notes.append(
+                    f"`{name}` cannot be brought to the kernel. It stays in its shell, and can be used from here."
+                )
+        return outcome
 
     def snapshot(
         self, source: str, name: str, values: list[Any], *, also: Iterable[str] = (), env: Iterable[str] = ()
     ) -> Any:
         """For `--each name=values`: all that the copies read. `nbray.put` it once, for `ShellVariables.begin_copy`."""
-        raise NotImplementedError
+        gathering = Gathering(self._ipython, self._directory, None)
+        gathering.checked.add(name)
+        packed = [gathering.value(value, name) for value in values]
+        gathering.read(self._names_of(source, also))
+        self._directory.commit(gathering.scan)
+        gathering.refuse_stand_ins("a copy made by --each")
+        ticket = self._exchange.ticket("--each", source=source)
+        update: Update = self._exchange.update(ticket, gathering, packed, list(env), self._exchange.new_peer())
+        for note in ticket.outcome.notes:
+            print(note, file=sys.stderr)
+        return name, update._replace(job=True)
 
     def unpack(self, packed: Any) -> Any:
         """For `--each`: the value that `ShellVariables.finish_copy` packed, as an instance of the notebook's classes."""
-        raise NotImplementedError
+        value, records = packed
+        for record in records:
+            if record.outline is not None:
+                raise VariableError(
+                    f"The last expression is, or holds, a {record.outline.qualname}, which cannot leave its process. "
+                    "End the cell with its contents, such as a list."
+                )
+        return load_copy(self._heap, value, records, self._heap.stand_in)
 
     def locate(self, name: str) -> tuple[str, Any] | None:
         """For completion and `?`: if the value is only remote, its shell and a key for `ShellVariables.peek`."""
-        raise NotImplementedError
+        value = self._ipython.user_ns.get(name)
+        if (
+            issubclass(type(value), Proxy)
+            and not self._heap.has(uid := value._nbray_uid)
+            and self._directory.sources(uid)
+        ):
+            return min(self._directory.sources(uid)), uid
+        return None
+
+    def _uids(self) -> dict[str, Uid]:
+        found = ((name, self._heap.find(value)) for name, value in namespace.variables(self._ipython))
+        return {name: entry.uid for name, entry in found if entry is not None and entry.uid in self._directory.nodes}
 
     def rows(self) -> list[Row]:
         """`%nbray vars`: the variables that a shell has."""
-        raise NotImplementedError
+        rows = {}
+        for name, (shell, value) in self._exchange.small.items():
+            if (
+                self._ipython.user_ns.get(name, MISSING) is value
+                and not isinstance(value, type(sys))
+                and not callable(value)
+            ):
+                rows[name] = Row(name, type(value).__name__, sys.getsizeof(value), ("kernel", shell), True)
+        for name, uid in self._uids().items():
+            node = self._directory.nodes[uid]
+            if node.holders and not isinstance(self._ipython.user_ns[name], type(sys)):
+                where = ("kernel",) * self._heap.has(uid) + tuple(sorted(self._directory.sources(uid)))
+                kind = node.record.type.partition(":")[2]
+                rows[name] = Row(name, kind, self._directory.size(uid), where, node.record.outline is None)
+        return [rows[name] for name in sorted(rows) if not name.startswith("_")]
+
+    def _holding(self, uids: Iterable[Uid]) -> list[str]:
+        affected = ancestors(uids, (node.record for node in self._directory.nodes.values()))
+        return sorted(name for name, uid in self._uids().items() if uid in affected)
 
     def only_copies(self, shell: str | None = None) -> list[str]:
         """The variables that would be lost with this shell, or with all of them."""
-        raise NotImplementedError
+        outlines = ((uid, self._directory.nodes[uid].record.outline) for uid in self._directory.only_in(shell))
+        return self._holding(uid for uid, outline in outlines if outline is None or not outline.spent)
 
     def lose(self, shell: str | None = None) -> list[str]:
         """This shell, or every shell, has died or been ended. Ends its tickets, and unbinds and returns the lost names."""
-        raise NotImplementedError
+        user_ns, missed = self._ipython.user_ns, self.only_copies(shell)
+        for name in self._holding(self._directory.only_in(shell)):
+            if issubclass(type(user_ns[name]), Proxy):  # A local container keeps its other items.
+                del user_ns[name]
+        for ticket in list(self._exchange.tickets):
+            if shell in (None, ticket.shell):
+                self._close(ticket)
+        self._exchange.peers.clear() if shell is None else self._exchange.peers.pop(shell, None)
+        self._exchange.small = {
+            name: seen for name, seen in self._exchange.small.items() if shell not in (None, seen[0])
+        }
+        self._directory.lose(shell)
+        return missed

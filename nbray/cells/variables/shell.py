@@ -1,9 +1,46 @@
 """A shell's side: lays out the namespace for a cell, and reports what the cell did to it."""
 
-from collections.abc import Callable
+import itertools
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from nbray.cells.variables.interface import Ask
+from nbray.cells.names import NOTHING, Names
+from nbray.cells.variables import ambient, figures, memory, modules, namespace, proxies
+from nbray.cells.variables.copies import needed_for
+from nbray.cells.variables.heap import Heap, closure
+from nbray.cells.variables.interface import Ask, VariableError
+from nbray.cells.variables.load import Load
+from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
+from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.reporting import Shipment
+from nbray.cells.variables.scan import Scan
+
+_RESULT_OBJECTS = 200
+"""A result made of more objects, such as a plot's, is seldom looked at again, and stays remote until it is."""
+
+
+@dataclass
+class _Run:
+    """A cell, or a call from the kernel outside one."""
+
+    update: Update
+    ask: Ask | None
+    applied: bool = False
+    known: dict[str, Any] = field(default_factory=dict)
+    """The bindings as the kernel knows them."""
+    working: set[Uid] = field(default_factory=set)
+    shared: set[Uid] = field(default_factory=set)
+    """Those of the working objects that the kernel has too."""
+    absent: set[str] = field(default_factory=set)
+    unloadable: dict[str, BaseException] = field(default_factory=dict)
+    dropped: list[Uid] = field(default_factory=list)
+    lent: deque[Uid] = field(default_factory=lambda: deque(maxlen=256))
+    """What stand-ins have lately returned. A loop over a generator must not hold all of its items."""
 
 
 class ShellVariables:
@@ -13,35 +50,332 @@ class ShellVariables:
     """
 
     def __init__(self, ipython: Any, put: Callable[[Any], Any], get: Callable[[Any], Any]) -> None:
-        raise NotImplementedError
+        self._put, self._get = put, get
+        self._namespace: dict[str, Any] = ipython.user_ns
+        self._own = {name: value for name, value in self._namespace.items() if name not in ("_", "__", "___")}
+        self._heap = Heap(self._namespace, self._stand_in, weak=False)
+        self._ambient = ambient.Ambient(private=True, in_kernel=False)
+        self._modules = modules.Receiver()
+        self._outlines: dict[Uid, Record] = {}
+        self._jobs: dict[int, dict[str, Any]] = {}
+        """What each job that the kernel has not yet received has bound."""
+        self._orders = itertools.count(1)
+        self._calling = threading.RLock()
+        self._run: _Run | None = None
 
     def begin(self, request: Any, ask: Ask) -> None:
         """Lay out the namespace. If this raises, that is the cell's error: skip the cell, and still call `finish`."""
-        raise NotImplementedError
+        values = self._start(request, ask)
+        if request.figures is not None:
+            figures.set_open_figures(dict(zip(request.figures, values, strict=True)))
+
+    def _start(self, update: Update, ask: Ask | None) -> list[Any]:
+        run = self._run = _Run(update, ask)
+        self._jobs = {
+            serial: self._jobs[serial]
+            for serial in (update.behind.serials if update.behind else ())
+            if serial in self._jobs
+        }
+        bindings, values = self._apply(run, update)
+        bindings |= {name: object() for name in update.doomed}
+        for name, serial in update.behind.inherited if update.behind else ():
+            if name in self._jobs.get(serial, ()):
+                bindings[name] = self._jobs[serial][name]
+                if entry := self._heap.find(bindings[name]):
+                    run.working.add(entry.uid)
+        run.known = self._own | {name: value for name, value in bindings.items() if value is not MISSING}
+        for name in self._namespace.keys() - run.known.keys() - namespace.OF_THE_MODULE:
+            del self._namespace[name]
+        self._namespace.update(run.known)
+        run.applied = True
+        return values
+
+    def _apply(self, run: _Run, update: Update) -> tuple[dict[str, Any], list[Any]]:
+        loaded = len(sys.modules)
+        if update.ambient:
+            self._ambient.apply(update.ambient)
+        filters = list(sys.modules["warnings"].filters)
+        if update.modules:
+            self._modules.take(update.modules)
+        records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+        if update.behind:
+            records = [record for record in records if update.behind.delivered.get(record.uid) not in self._jobs]
+        self._outlines |= {record.uid: record for record in records if record.outline}
+        load = Load(self._heap, records)
+        self._release(update.released)
+        run.dropped += load.failed
+        bindings = self._bindings(run, update, load)
+        values = [load.value(value) for value in update.values]
+        run.working.update(update.working)
+        run.shared |= set(update.working).difference(update.remote_only)
+        run.absent.update(update.absent)
+        if update.modules or len(sys.modules) != loaded:
+            self._modules.catch_up()
+        if len(sys.modules) != loaded:  # The kernel's filters already show what these imports do to them.
+            sys.modules["warnings"].filters[:] = filters
+        return bindings, values
+
+    def _bindings(self, run: _Run, update: Update, load: Load) -> dict[str, Any]:
+        bindings = {}
+        for names, value in update.bindings:
+            try:
+                bindings |= dict.fromkeys(names, load.value(value))
+            except Exception as error:  # Raised by the value's own code, or by an import.
+                if not set(names).issubset(update.optional):
+                    raise _cannot_load(f"`{names[0]}`", error) from None
+                run.unloadable |= dict.fromkeys(names, error)
+        for uid in load.failed.keys() & load.old_ids.keys():  # Something still holds the outdated object.
+            raise _cannot_load(f"A {load.records[uid].type.partition(':')[2]} that the cell uses", load.failed[uid])
+        return bindings
+
+    def _release(self, uids: Sequence[Uid]) -> None:
+        self._heap.drop(uids)
+        for uid in uids:
+            self._outlines.pop(uid, None)
 
     def finish(self, result: Any = None) -> Any:
         """The report for `KernelVariables.receive`. Call it however the cell ended, with interrupts held back.
 
         `result` is the last expression if it was displayed.
         """
-        raise NotImplementedError
+        run, self._run = self._run, None
+        if run is None or not run.applied:
+            return Report(next(self._orders), applied=False)
+        plots = figures.open_figures() if not run.update.job else {}
+        if run.update.figures is None and plots:
+            plots = {}  # The cell was not given the kernel's, so these are left from an earlier one.
+        report = self._report(run, run.working, None, [result, *plots.values()], has_result=True)
+        return report._replace(
+            figures=None if run.update.figures is None else list(plots), reloaded=self._modules.reloaded()
+        )
+
+    def _changes(self, run: _Run, names: Iterable[str] | None) -> dict[str, Any]:
+        now = self._namespace
+        changes = {
+            name: value
+            for name in ([*now, *run.known.keys() - now.keys()] if names is None else names)
+            if (value := now.get(name, MISSING)) is not run.known.get(name, MISSING)
+            and type(name) is str
+            and name not in namespace.OF_THE_MODULE
+            and not namespace.is_history(name)
+            and not (name in self._own and value is self._own[name])
+        }
+        run.known |= changes
+        return changes
+
+    def _report(
+        self, run: _Run, uids: Iterable[Uid], names: Names | None, values: list[Any], *, has_result: bool = False
+    ) -> Report:
+        """The changes to these objects and names (or to all names), and to what they and the values lead to."""
+        scan, update = Scan(self._heap), run.update
+        packed = [self._value(scan, value) for value in values]
+        scan.follow([*uids, *(value.uid for value in packed if type(value) is Link)])
+        changes: dict[str, Any] = {}
+        bindings: Bindings = []
+        checked = set[str]()
+        while True:
+            for record in scan.records.values() if names is not None else ():
+                names = names.union(record.names)  # type: ignore[union-attr]
+            wanted = None if names is None or names.everything else (names.reads | names.writes) - checked
+            more = self._changes(run, wanted)
+            bound = {name: value for name, value in more.items() if value is not MISSING}
+            bindings += scan.bindings(
+                bound, [*update.keep, *(name for name, value in bound.items() if _may_not_load(value))]
+            )
+            changes |= more
+            entries = (self._heap.find(self._namespace.get(name)) for name in wanted or ())
+            scan.follow(
+                [
+                    *(value.uid for _, value in bindings if type(value) is Link),
+                    *(entry.uid for entry in entries if entry),
+                ]
+            )
+            if not wanted:
+                break
+            checked |= wanted
+        if names is not None and names.everything:
+            scan.follow(run.working)
+        scan.finish()
+        shipment = Shipment(scan, run.shared, borrowing=not update.job)
+        for group, value in bindings:
+            if not set(group).isdisjoint(update.fetch):
+                shipment.offer(value, math.inf)
+            elif set(group).isdisjoint(update.keep):
+                shipment.offer(value)
+        for index, value in enumerate(packed):
+            if has_result and not index and RESULT not in update.fetch:
+                shipment.offer(value, objects=_RESULT_OBJECTS)
+            else:
+                shipment.offer(value, math.inf)
+        parcel = self._versions(run, scan, shipment.changed) if update.job else None
+        if update.job:
+            self._jobs.setdefault(update.serial, {}).update(changes)
+        run.working.update(scan.records)
+        dropped, run.dropped = run.dropped, []
+        deleted = [name for name, value in changes.items() if value is MISSING]
+        settings = None if update.job else self._ambient.changes()
+        return Report(
+            next(self._orders),
+            shipment.changed,
+            shipment.close(),
+            bindings,
+            deleted,
+            packed,
+            dropped,
+            ambient=settings,
+            parcel=parcel,
+        )
+
+    def _value(self, scan: Scan, value: Any) -> Any:
+        return scan.value(value, linked=_may_not_load(value))
+
+    def _versions(self, run: _Run, scan: Scan, changed: list[Uid]) -> Any:
+        touched = run.working.intersection(run.update.working, changed)
+        if not touched:
+            return None
+        roots = [value for _, value in run.update.bindings if type(value) is Link]
+        parts = (needed_for([root], scan.records.values()) for root in roots)
+        return self._put(
+            list(
+                {
+                    uid: record for records in parts if touched & records.keys() for uid, record in records.items()
+                }.values()
+            )
+        )
 
     def explain(self, error: BaseException) -> None:
         """Add a note to the cell's error, before it is shown, if it is a `NameError` that `--in` would mend."""
-        raise NotImplementedError
+        run = self._run
+        if run is None or not isinstance(error, NameError) or isinstance(error, UnboundLocalError):
+            return
+        name = error.name or str(error).partition("'")[2].partition("'")[0]
+        if name in run.unloadable:
+            error.add_note(str(_cannot_load(f"`{name}`", run.unloadable[name])))
+        elif name.isidentifier() and name not in run.absent and name not in run.known and not run.update.optional:
+            error.add_note(
+                f"Only what a cell is seen to read is sent. If the notebook has `{name}`, add `--in {name}`."
+            )
 
     def serve(self, question: Any, ask: Ask) -> Any:
         """Answer `Transport.ask` or `tell`. It may run user code, which prints and can be interrupted."""
-        raise NotImplementedError
+        if type(question) is Release:
+            return self._release(question.uids)
+        if type(question) is Export:
+            return self._export(question)
+        update, outer = question.message if type(question) is Call else question, self._run
+        try:
+            values = self._start(update, ask) if outer is None else self._merge(outer, update)
+            assert self._run is not None
+            answer = proxies.attempt(question.method, question.keywords, values) if type(question) is Call else []
+            return self._report(self._run, update.working, None if outer is None else _names_in(update), answer)
+        finally:
+            self._run = outer
+
+    def _merge(self, run: _Run, update: Update) -> list[Any]:
+        """An update in the middle of a cell, whose own bindings are newer than any that the kernel knows."""
+        bindings, values = self._apply(run, update)
+        for name, value in (bindings | {name: MISSING for name in update.absent if name not in self._own}).items():
+            if self._namespace.get(name, MISSING) is run.known.get(name, MISSING):
+                run.known[name] = value
+                self._namespace.pop(name, None) if value is MISSING else self._namespace.update({name: value})
+        return values
+
+    def _export(self, request: Export) -> Report:
+        scan, entries = Scan(self._heap), self._heap.entries
+        closure(
+            filter(self._heap.has, request.uids),
+            lambda uid: [
+                part for part in scan.record(uid).children if self._heap.has(part) and entries[part].digest is None
+            ],
+        )
+        scan.finish()
+        changed = scan.changed()
+        for uid in changed:
+            entries[uid].agree(scan.records[uid])
+        records = [memory.without(record, (), request.previous.get(uid, [])) for uid, record in scan.records.items()]
+        if request.by_ref:
+            return Report(
+                next(self._orders), changed, [record.summary() for record in records], parcel=self._put(records)
+            )
+        return Report(next(self._orders), changed, records)
+
+    def _stand_in(self, record: Record) -> Any:
+        return proxies.stand_in(record, self._call)
+
+    def _call(self, proxy: proxies.Proxy, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A stand-in was used here."""
+        with self._calling:
+            run, target = self._run, self._outlines.get(proxy._nbray_uid)
+            if run is None or run.ask is None or run.update.job or target is None:
+                raise _unanswered(proxy)
+            idle = [uid for uid in run.lent if self._is_idle(uid)]
+            touched = [*idle, *run.working.intersection(target.children)]
+            report = self._report(run, touched, target.names.union(NOTHING), [proxy, *args, *kwargs.values()])
+            idle = [uid for uid in idle if uid not in report.changed]
+            self._forget(run, idle)
+            update = run.ask(Call(method, tuple(kwargs), report._replace(dropped=[*report.dropped, *idle])))
+            if update is None:
+                raise _unanswered(proxy)
+            run.lent.extend(record.uid for record in update.records if record.uid not in run.working)
+            returned, value = self._merge(run, update)
+        if returned:
+            return value
+        raise value
+
+    def _is_idle(self, uid: Uid) -> bool:
+        entry = self._heap.entries.get(uid)
+        return entry is not None and sys.getrefcount(entry.held) == 2
+
+    def _forget(self, run: _Run, uids: list[Uid]) -> None:
+        self._release(uids)
+        run.working.difference_update(uids)
+        run.shared.difference_update(uids)
 
     def peek(self, key: Any) -> Any:
         """The value that `KernelVariables.locate` found, to be looked at and not changed."""
-        raise NotImplementedError
+        return self._heap.entries[key].value
 
     def begin_copy(self, snapshot: Any, index: int) -> None:
         """For `--each`, in any worker: lay out a fresh namespace for the value at `index`, with seeds of its own."""
-        raise NotImplementedError
+        name, update = snapshot
+        bindings = [*update.bindings, ([name], update.values[index])]
+        records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+        needed = needed_for((value for _, value in bindings), records)
+        self._start(update._replace(bindings=bindings, values=(), records=list(needed.values()), parcels=()), None)
+        ambient.reseed()
 
     def finish_copy(self, result: Any) -> Any:
         """Pack the copy's last expression for `KernelVariables.unpack`, and empty the namespace. Call it always."""
-        raise NotImplementedError
+        scan = Scan(self._heap)
+        value = scan.value(result)
+        scan.follow([value.uid] if type(value) is Link else ())
+        self._run, self._heap = None, Heap(self._namespace, self._stand_in, weak=False)
+        self._outlines.clear()
+        for name in self._namespace.keys() - self._own.keys():
+            del self._namespace[name]
+        return value, list(scan.records.values())
+
+
+def _may_not_load(value: Any) -> bool:
+    """With a uid, a module or a value of a library that the kernel lacks can have a stand-in there."""
+    return type(value) not in (type(None), bool, int, float, complex, str, bytes)
+
+
+def _names_in(update: Update) -> Names:
+    return Names(reads=frozenset(name for names, _ in update.bindings for name in names).union(update.absent))
+
+
+def _cannot_load(subject: str, error: BaseException) -> BaseException:
+    if isinstance(error, ModuleNotFoundError):
+        return ModuleNotFoundError(f"{error.msg}, which {subject[0].lower()}{subject[1:]} needs", name=error.name)
+    return VariableError(
+        f"{subject} cannot be rebuilt in the remote shell ({type(error).__name__}: {error}). "
+        "Make it in a remote cell, or run this cell without %%remote."
+    )
+
+
+def _unanswered(proxy: proxies.Proxy) -> VariableError:
+    return VariableError(
+        f"This {proxy._nbray_type.partition(':')[2]} is in another process, which answers only a cell that it is "
+        "waiting for: not a job, and not a thread that outlives its cell."
+    )

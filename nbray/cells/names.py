@@ -1,0 +1,420 @@
+"""Which of the notebook's names a cell or a function can read and bind.
+
+The answer may hold too much and never too little. A cell is read from its syntax tree, so that a name which it has
+surely bound already is not counted. A function is read from its bytecode, which is all that is left of it later.
+"""
+
+import ast
+import dis
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType
+from typing import NamedTuple
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+
+class Names(NamedTuple):
+    """What some code does to the namespace."""
+
+    reads: frozenset[str] = frozenset()
+    writes: frozenset[str] = frozenset()
+    """Names that it may bind or delete."""
+    binds: frozenset[str] = frozenset()
+    """Names that a cell binds whichever way it goes."""
+    deletes: frozenset[str] = frozenset()
+    """Names that have to exist, although their values do not matter."""
+    imports: frozenset[str] = frozenset()
+    """Dotted names. `from a import b` gives `a.b`, which may be a module."""
+    everything: bool = False
+    """It computes names."""
+    texts: bool = False
+    """It hands a library text that is not a literal, as `df.query(q)` does, so any string may name variables."""
+    words: frozenset[str] = frozenset()
+    """The identifiers in its strings, which are read if any of the code in play has `texts`."""
+
+    def union(self, other: "Names") -> "Names":
+        if other is NOTHING or self is NOTHING:
+            return self if other is NOTHING else other
+        return Names(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator, arg-type]
+
+
+NOTHING = Names()
+
+_IDENTIFIER = re.compile(r"[^\W\d]\w*")
+_EXPANSION = re.compile(r"\$[\w.]+|\{.*\}")
+_EVALUATORS = {"eval", "exec"}
+_NAMESPACES = {"globals", "locals", "vars", "dir"}
+# Library calls that look the names in a string up in their caller's frame.
+_TEXT_READERS = {"eval", "query", "evaluate", "sql", "runctx"}
+_RUNNERS = {"cProfile.run", "profile.run", "pdb.run"}
+_OPEN_ATTRIBUTES = {"user_ns", "user_global_ns", "f_globals", "f_locals", "__globals__", "__subclasses__"}
+_MAGIC_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
+_OWN_MAGICS = {"remote", "put", "get", "nbray"}
+_OPEN_MAGICS = {"who", "whos", "who_ls", "reset", "reset_selective", "psearch", "run", "rerun", "debug", "xdel"}
+_TEXT_MAGICS = {
+    *("bash", "sh", "script", "sx", "system", "writefile", "file", "html", "HTML", "markdown", "latex", "svg"),
+    *(
+        "javascript",
+        "js",
+        "cd",
+        "ls",
+        "cat",
+        "mkdir",
+        "rm",
+        "cp",
+        "mv",
+        "env",
+        "pip",
+        "conda",
+        "matplotlib",
+        "load_ext",
+    ),
+}
+
+
+def identifiers(text: str) -> frozenset[str]:
+    """Every word in `text` that could be a name."""
+    return frozenset(_IDENTIFIER.findall(text))
+
+
+@lru_cache(maxsize=256)
+def of_cell(source: str, inspecting: bool = True) -> Names:
+    """The names of a cell, with or without IPython's syntax. A cell that does not compile has none.
+
+    Without `inspecting`, `x?` does not count as reading `x`.
+
+    >>> of_cell("df = load(); df.head(n)").reads == {"load", "n"}
+    True
+    """
+    visitor = _CellVisitor(_OWN_MAGICS if inspecting else _OWN_MAGICS | {"pinfo", "pinfo2"})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Running the cell gives its SyntaxWarnings.
+        try:
+            visitor.visit(_parse(source))
+        except (SyntaxError, ValueError):
+            return NOTHING
+        except RecursionError:
+            return Names(reads=identifiers(source), writes=identifiers(source))
+    return visitor.names()
+
+
+@lru_cache(maxsize=4096)
+def of_code(code: CodeType) -> Names:
+    """The global names of a function's code, and of the code inside it."""
+    reads, writes, imports, attributes = set[str](), set[str](), set[str](), set[str]()
+    everything = False
+    module = ""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "EXTENDED_ARG")]
+    for index, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            reads.add(step.argval)
+            if step.argval in _EVALUATORS:
+                text, call = [*steps[index + 1 : index + 3], step][:2]
+                if text.opname == "LOAD_CONST" and isinstance(text.argval, str) and call.opname == "CALL":
+                    inner = of_cell(text.argval.strip())
+                    reads |= inner.reads
+                    everything |= inner.everything
+                else:
+                    everything = True
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            writes.add(step.argval)
+            if step.opname == "DELETE_GLOBAL":
+                reads.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            imports.add(module := step.argval)
+        elif step.opname == "IMPORT_FROM":
+            imports.add(f"{module}.{step.argval}")
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            attributes.add(step.argval)
+    strings = [constant for constant in code.co_consts if isinstance(constant, str)]
+    reads.update(*map(_named_in_literal, strings))
+    found = Names(
+        reads=frozenset(reads),
+        writes=frozenset(writes),
+        imports=frozenset(imports),
+        everything=everything or "globals" in reads or "__main__" in imports or bool(attributes & _OPEN_ATTRIBUTES),
+        texts=bool(attributes & (_TEXT_READERS | _MAGIC_CALLS)),
+        words=identifiers(" ".join(strings)),
+    )
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found = found.union(of_code(constant))
+    return found
+
+
+def _named_in_literal(text: str) -> frozenset[str]:
+    """A model formula, and the set-up of a `timeit` call, name variables wherever they are written."""
+    return identifiers(text) if "~" in text or "__main__ import" in text else frozenset()
+
+
+def _parse(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError:
+        return ast.parse(TransformerManager().transform_cell(source))
+
+
+def _literal(node: ast.AST) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _of_body(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Names:
+    statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
+    module = compile(ast.Module([statement], []), "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    found = NOTHING
+    for constant in module.co_consts:
+        if isinstance(constant, CodeType):
+            found = found.union(of_code(constant))
+    return found
+
+
+class _CellVisitor(ast.NodeVisitor):
+    """Walks a cell in the order in which it runs."""
+
+    def __init__(self, ignored_magics: set[str]) -> None:
+        self.ignored_magics = ignored_magics
+        self.reads, self.writes, self.deletes = set[str](), set[str](), set[str]()
+        self.imports, self.words = set[str](), set[str]()
+        self.everything = self.texts = False
+        self.bound = set[str]()  # Surely bound by now.
+        self.bodies: dict[str, Names] = {}  # What the cell's own definitions read, once they are used.
+        self.class_name: str | None = None
+
+    def names(self) -> Names:
+        sets = map(frozenset, (self.reads, self.writes, self.bound, self.deletes - self.reads, self.imports))
+        return Names(*sets, self.everything, self.texts, frozenset(self.words))  # type: ignore[call-arg, arg-type]
+
+    def read(self, names: Iterable[str]) -> None:
+        todo, seen = list(names), set[str]()
+        while todo:
+            name = todo.pop()
+            if name not in self.bound:
+                self.reads.add(name)
+            if name in self.bodies and name not in seen:
+                seen.add(name)
+                todo += self.note(self.bodies[name])
+
+    def note(self, body: Names) -> frozenset[str]:
+        self.writes |= body.writes
+        self.imports |= body.imports
+        self.words |= body.words
+        self.everything |= body.everything
+        self.texts |= body.texts
+        return body.reads
+
+    def bind(self, name: str) -> None:
+        if self.class_name is None:
+            self.writes.add(name)
+            self.bound.add(name)
+
+    def visit_all(self, *nodes: ast.AST | None) -> None:
+        for node in nodes:
+            if node is not None:
+                self.visit(node)
+
+    @contextmanager
+    def perhaps(self) -> Iterator[None]:
+        """Around code that may be skipped, or left half-way."""
+        before = self.bound.copy()
+        yield
+        self.bound = before
+
+    def branch(self, *nodes: ast.AST | None) -> set[str]:
+        with self.perhaps():
+            self.visit_all(*nodes)
+            return self.bound
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self.read([node.id])
+            self.everything |= node.id in _EVALUATORS or node.id == "globals"
+        elif isinstance(node.ctx, ast.Store):
+            self.bind(node.id)
+        else:
+            self.writes.add(node.id)
+            self.deletes |= {node.id} - self.bound
+
+    def visit_Constant(self, node: ast.Constant) -> None:
+        if isinstance(node.value, str):
+            self.words |= identifiers(node.value)
+            self.read(_named_in_literal(node.value))
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        self.everything |= node.attr in _OPEN_ATTRIBUTES
+        self.visit(node.value)
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self.visit_all(node.value, *node.targets)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            self.read([node.target.id])
+        self.visit_all(node.value, node.target)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        self.visit_all(node.value, node.annotation)
+        if node.value or not isinstance(node.target, ast.Name):
+            self.visit(node.target)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
+        self.visit(node.value)
+        self.writes.add(node.target.id)  # Not surely: `a and (b := 1)`.
+
+    def visit_Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            self.imports.add(alias.name)
+            self.everything |= alias.name == "__main__"
+            self.bind(alias.asname or alias.name.partition(".")[0])
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> None:
+        for alias in node.names:
+            if node.module == "__main__":
+                self.read([alias.name])
+            elif node.module and not node.level:
+                self.imports.add(f"{node.module}.{alias.name}".removesuffix(".*"))
+            if alias.name != "*":
+                self.bind(alias.asname or alias.name)
+
+    def visit_Global(self, node: ast.Global) -> None:
+        self.writes.update(node.names)
+
+    def visit_If(self, node: ast.If) -> None:
+        self.visit(node.test)
+        self.bound = self.branch(*node.body) & self.branch(*node.orelse)
+
+    def visit_For(self, node: ast.For | ast.AsyncFor) -> None:
+        self.visit(node.iter)
+        self.loop(node.target, *node.body)
+        self.branch(*node.orelse)
+
+    visit_AsyncFor = visit_For
+
+    def visit_While(self, node: ast.While) -> None:
+        self.loop(node.test, *node.body)
+        self.branch(*node.orelse)
+
+    def loop(self, *nodes: ast.AST) -> None:
+        before = dict(self.bodies)
+        self.branch(*nodes)
+        for name, body in self.bodies.items():
+            if before.get(name) is not body:  # The next round can call it from a line above its definition.
+                self.read(self.note(body))
+
+    def visit_With(self, node: ast.With | ast.AsyncWith) -> None:
+        self.visit_all(*node.items)
+        self.branch(*node.body)  # The manager may swallow an error.
+
+    visit_AsyncWith = visit_With
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> None:
+        ends = [self.branch(*node.body, *node.orelse), *map(self.branch, node.handlers)]
+        self.visit_all(*node.finalbody)
+        self.bound |= set.intersection(*ends)
+
+    visit_TryStar = visit_Try
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> None:
+        self.visit_all(node.type)
+        if node.name:
+            self.deletes |= {node.name} - self.bound  # Python unbinds it when the handler ends.
+            self.bind(node.name)
+        self.visit_all(*node.body)
+
+    def visit_match_case(self, node: ast.match_case) -> None:
+        with self.perhaps():
+            self.visit(node.pattern)
+            for part in ast.walk(node.pattern):
+                if name := getattr(part, "name", None) or getattr(part, "rest", None):
+                    self.bind(name)
+            self.visit_all(node.guard, *node.body)
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> None:
+        with self.perhaps():
+            for clause in node.generators:
+                self.visit(clause.iter)
+                self.shadow(clause.target)
+                self.visit_all(*clause.ifs)
+            self.visit_all(*((node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,)))
+            inside = self.bound
+        # A function called in there sees the notebook's variable, not the comprehension's of the same name.
+        if own := inside - self.bound:
+            self.read(name for body in self.bodies.values() for name in body.reads & own)
+
+    visit_SetComp = visit_GeneratorExp = visit_DictComp = visit_ListComp
+
+    def shadow(self, target: ast.AST) -> None:
+        for part in ast.walk(target):
+            if isinstance(part, ast.Name):
+                self.bound.add(part.id) if isinstance(part.ctx, ast.Store) else self.read([part.id])
+
+    def visit_Lambda(self, node: ast.Lambda) -> None:
+        self.visit(node.args)
+        self.read(self.note(_of_body(node)))
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self.visit_all(*node.decorator_list, node.args, node.returns)
+        owner = self.class_name or node.name
+        self.bodies[owner] = self.bodies.get(owner, NOTHING).union(_of_body(node))
+        self.bind(node.name)
+        if node.decorator_list and self.class_name is None:
+            self.read([node.name])
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        hooks = (*node.decorator_list, *node.bases, *node.keywords)
+        self.visit_all(*hooks)
+        outer, self.class_name = self.class_name, self.class_name or node.name
+        self.visit_all(*node.body)
+        owner, self.class_name = self.class_name, outer
+        self.bind(node.name)
+        if hooks or any(isinstance(line, ast.Assign) and isinstance(line.value, ast.Call) for line in node.body):
+            self.read([owner])  # Its methods can run, or be handed on, while it is being made.
+
+    def visit_Call(self, node: ast.Call) -> None:
+        function, arguments = node.func, [*node.args, *(keyword.value for keyword in node.keywords)]
+        name = getattr(function, "id", None) or getattr(function, "attr", None)
+        text = _literal(arguments[0]) if arguments else None
+        if isinstance(function, ast.Name) and name in _EVALUATORS and text is not None:
+            self.code(text.strip())
+            return self.visit_all(*arguments[1:])
+        if name in _MAGIC_CALLS and isinstance(function, ast.Attribute) and text is not None:
+            texts = [_literal(argument) or "" for argument in arguments]
+            self.magic(*(texts[:3] if "magic" in function.attr else ["system", text]))
+            return self.visit_all(function, *(argument for argument in arguments if _literal(argument) is None))
+        if isinstance(function, ast.Name) and name in _NAMESPACES and not arguments:
+            self.everything = True
+        elif name in ("import_module", "__import__") and text:
+            self.imports.add(text)
+        elif arguments and (name in _TEXT_READERS or (name == "run" and ast.unparse(function) in _RUNNERS)):
+            self.texts |= text is None
+            self.read(identifiers(text or ""))
+        return self.generic_visit(node)
+
+    def magic(self, name: str, line: str = "", body: str = "") -> None:
+        if name in self.ignored_magics:
+            return
+        self.everything |= name in _OPEN_MAGICS
+        self.read(identifiers(" ".join(_EXPANSION.findall(line))))
+        if name == "time":
+            self.code(line + "\n" + body, surely=True)
+        elif name == "capture":
+            self.writes |= identifiers(line)
+            self.code(body)
+        elif name not in _TEXT_MAGICS:
+            self.read(identifiers(line))
+            self.code(line)
+            self.code(body)
+
+    def code(self, source: str, *, surely: bool = False) -> None:
+        """Python in a string."""
+        try:
+            tree = _parse(source)
+        except (SyntaxError, ValueError):
+            self.read(identifiers(source))
+        else:
+            self.visit(tree) if surely else self.branch(tree)

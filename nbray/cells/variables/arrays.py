@@ -1,0 +1,144 @@
+"""numpy's arrays. A view travels as a place in the array that owns the memory, so that they go on sharing it."""
+
+from pickle import PickleBuffer
+from typing import Any
+
+import numpy as np
+
+from nbray.cells.variables.layout import CannotPatchError, Reduction, dict_of, reduce_by_protocol, set_attributes
+
+LARGE = 1 << 16
+Array = np.ndarray[Any, Any]
+_base = np.ndarray.base.__get__  # type: ignore[attr-defined]
+
+
+def _plain(array: Array) -> Array:
+    return np.ndarray.view(array, np.ndarray)
+
+
+def _address(array: Array) -> int:
+    return int(_plain(array).__array_interface__["data"][0])
+
+
+def _flat(array: Array) -> Array | None:
+    """Its items in the order of its memory, or None if there are gaps between them."""
+    plain = _plain(array)
+    if not plain.flags.c_contiguous:
+        plain = plain.transpose(sorted(range(plain.ndim), key=lambda axis: -plain.strides[axis]))
+    return plain.reshape(-1) if plain.flags.c_contiguous else None
+
+
+def _owner(array: Array) -> Array:
+    """The last array among its bases that has no gaps."""
+    owner, link = array, _base(array)
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            owner, link = link if _flat(link) is not None else owner, _base(link)
+        elif isinstance(link, memoryview):
+            link = link.obj
+        else:
+            link = (dict_of(link) or {}).get("base")  # How `as_strided` keeps its argument alive.
+    return owner
+
+
+def held(array: Array) -> list[Any]:
+    """What it refers to, which the garbage collector is not told."""
+    if _base(array) is not None:
+        return [_base(array)]
+    return list(_plain(array).flat) if array.dtype == object else []
+
+
+def memory_of(array: Array) -> memoryview | None:
+    """The bytes of a large array that owns them."""
+    if array.nbytes < LARGE or array.dtype.hasobject or _owner(array) is not array or (flat := _flat(array)) is None:
+        return None
+    return memoryview(flat.view(np.uint8))  # type: ignore[arg-type]
+
+
+def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
+    cls, plain, owner = type(array), _plain(array), _owner(array)
+    dtype, attributes = plain.dtype, dict_of(array)
+    if isinstance(array, np.memmap):
+        attributes = {**(attributes or {}), "_mmap": None}
+    if dtype.hasobject and dtype != object:
+        return reduce_by_protocol(array)
+    if owner is not array and plain.size and (not owner.dtype.hasobject or owner.dtype == dtype):
+        place = (dtype, plain.shape, plain.strides)
+        args = (cls, *place, owner, _address(array) - _address(owner))
+        return Reduction(make_view, args, (*place, plain.flags.writeable, attributes, None), setter=set_array)
+    flat, strides = _flat(array), plain.strides
+    if flat is None or not plain.size:
+        plain = plain.copy()
+        flat, strides = plain.reshape(-1), plain.strides
+    content: Any = None
+    if dtype.hasobject:
+        content = flat.tolist()
+    elif flat.nbytes < LARGE:
+        content = flat.tobytes()
+    elif with_memory:
+        content = PickleBuffer(flat.view(np.uint8))
+    place = (dtype, plain.shape, strides)
+    return Reduction(make_array, (cls, *place), (*place, array.flags.writeable, attributes, content), setter=set_array)
+
+
+def make_array(cls: type[Array], dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    return np.ndarray.__new__(cls, shape, dtype, strides=strides if all(shape) else None)
+
+
+def make_view(
+    cls: type[Array], dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], owner: Array, offset: int
+) -> Array:
+    flat = _flat(owner)
+    assert flat is not None
+    if dtype.hasobject:
+        view = np.lib.stride_tricks.as_strided(flat[offset // dtype.itemsize :], shape, strides)
+        return view if cls is np.ndarray else view.view(cls)
+    return np.ndarray.__new__(cls, shape, dtype, flat.view(np.uint8), offset, strides)
+
+
+def unlock(array: Array) -> None:
+    """Let it be written, until its state is set."""
+    if not array.flags.writeable:
+        try:
+            array.flags.writeable = True
+        except ValueError as error:
+            raise CannotPatchError("its memory is read-only") from error
+
+
+def set_array(array: Array, state: tuple[Any, ...]) -> None:
+    dtype, shape, strides, writeable, attributes, content = state
+    plain = _plain(array)
+    if (plain.dtype, plain.shape) != (dtype, shape) or (plain.size > 1 and plain.strides != strides):
+        _reshape(array, dtype, shape, strides)
+    if content is not None and array.size:
+        unlock(array)
+        flat = _flat(array)
+        if dtype.hasobject:
+            content = np.fromiter(content, object, len(content))
+        elif flat is not None:
+            flat, content = flat.view(np.uint8), np.frombuffer(content, np.uint8)
+        else:
+            content = np.frombuffer(content, dtype)
+        if flat is None:
+            _plain(array)[...] = content.reshape(shape)
+        else:
+            flat[:] = content
+    if array.flags.writeable and not writeable:
+        array.flags.writeable = False
+    elif writeable and not array.flags.writeable and _owner(array).flags.writeable:
+        unlock(array)
+    set_attributes(array, attributes)
+
+
+def _reshape(array: Array, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    """Follow `a.shape = ...`, `a.dtype = ...` and `a.resize(...)`."""
+    if array.shape == shape and array.dtype == dtype and _flat(array) is None:
+        return  # It has gaps here, and travels as a dense copy.
+    try:
+        if array.dtype != dtype:
+            np.ndarray.dtype.__set__(array, dtype)  # type: ignore[attr-defined]
+        np.ndarray.shape.__set__(array, shape)  # type: ignore[attr-defined]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CannotPatchError("its size has changed") from error
+    if any(size > 1 and mine != theirs for size, mine, theirs in zip(shape, array.strides, strides, strict=True)):
+        raise CannotPatchError("its layout has changed")

@@ -1,0 +1,193 @@
+"""Functions and classes that cannot be imported, and so travel by value. Making one runs none of the user's code."""
+
+import abc
+import builtins
+import contextlib
+import functools
+import itertools
+import linecache
+import marshal
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from nbray.cells.names import of_code
+from nbray.cells.variables.importing import import_quietly
+from nbray.cells.variables.layout import Reduction, is_static, set_attributes
+
+_FUNCTION_FIELDS = ("__code__", "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+_NEEDED_EARLY = ("__module__", "__slots__", "__hash__", "__eq__")
+_MADE_WITH_CLASS = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__")
+
+
+def lookup(module: str, qualname: str) -> Any:
+    return functools.reduce(getattr, qualname.split(".") if qualname else (), import_quietly(module))
+
+
+def is_importable_module(module: Any) -> bool:
+    name = getattr(module, "__name__", None)
+    return (
+        name != "__main__" and sys.modules.get(name or "") is module and getattr(module, "__spec__", None) is not None
+    )
+
+
+def is_importable(value: Any, qualname: str | None = None) -> bool:
+    """Whether another process gets this very function or class by importing it."""
+    found = sys.modules.get(getattr(value, "__module__", None) or "")
+    if (
+        found is None
+        or found.__name__ == "__main__"
+        or (not hasattr(found, "__file__")
+        and not is_importable_module(found))
+    ):
+        return False
+    for part in (qualname or value.__qualname__).split("."):
+        found = getattr(found, part, None)
+    return found is value
+
+
+def is_dynamic(cls: type) -> bool:
+    return not is_static(cls) and not is_importable(cls)
+
+
+def static_type(module: str, qualname: str) -> type:
+    """A type written in C that its module does not name, such as a generator's."""
+    with contextlib.suppress(ImportError):
+        import_quietly(module)
+    todo: list[type] = [object]
+    while todo:
+        cls = todo.pop()
+        if is_static(cls):
+            if cls.__qualname__ == qualname and cls.__module__ == module:
+                return cls
+            todo += type.__subclasses__(cls)
+    raise LookupError(f"there is no type {module}.{qualname} here")
+
+
+def reduce_code(code: types.CodeType) -> Reduction:
+    cached = linecache.cache.get(code.co_filename, ())
+    is_cell = len(cached) == 4 and cached[1] is None  # No time stamp, since there is no file.
+    source = "".join(cached[2]) if is_cell else None  # type: ignore[misc]
+    return Reduction(make_code, (marshal.dumps(code, 2), source))  # Later formats depend on reference counts.
+
+
+def make_code(data: bytes, source: str | None) -> types.CodeType:
+    code: types.CodeType = marshal.loads(data)
+    if source is not None:
+        linecache.cache[code.co_filename] = (len(source), None, source.splitlines(keepends=True), code.co_filename)
+    return code
+
+
+def reduce_function(function: types.FunctionType, namespace: dict[str, Any]) -> Reduction:
+    scope, copied = function.__globals__, None
+    module = sys.modules.get(scope.get("__name__", ""))
+    if scope is namespace:
+        home: Any = namespace
+    elif is_importable_module(module) and vars(module) is scope:
+        home = module
+    else:
+        home = None
+        copied = {
+            name: scope[name] for name in sorted(of_code(function.__code__).reads | {"__name__"}) if name in scope
+        }
+    fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
+    state = (fields, function.__annotations__, function.__dict__, copied)
+    return Reduction(make_function, (function.__code__, home, function.__closure__), state, setter=set_function)
+
+
+def make_function(code: types.CodeType, home: Any, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
+    scope = {"__builtins__": builtins} if home is None else home if isinstance(home, dict) else vars(home)
+    return types.FunctionType(code, scope, closure=cells)
+
+
+def set_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:
+    fields, function.__annotations__, attributes, copied = state
+    for name, field in zip(_FUNCTION_FIELDS, fields, strict=True):
+        setattr(function, name, field)
+    set_attributes(function, attributes)
+    function.__globals__.update(copied or {})
+
+
+def reduce_cell(cell: types.CellType) -> Reduction:
+    try:
+        content = [cell.cell_contents]
+    except ValueError:
+        content = []
+    return Reduction(types.CellType, (), content, setter=set_cell)
+
+
+def set_cell(cell: types.CellType, content: list[Any]) -> None:
+    if content:
+        cell.cell_contents = content[0]
+    else:
+        del cell.cell_contents
+
+
+def _own_attributes(cls: type) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(cls).items()
+        if name not in _MADE_WITH_CLASS
+        and not (type(value) is types.MemberDescriptorType and value.__objclass__ is cls)
+    }
+
+
+def reduce_class(cls: type) -> Reduction:
+    attributes = _own_attributes(cls)
+    # The names hold their places, so that `vars(cls)` has the original's order.
+    early = dict.fromkeys(itertools.takewhile(attributes.__contains__, vars(cls)))
+    early |= {name: attributes[name] for name in _NEEDED_EARLY if name in attributes}
+    registered = []
+    if isinstance(cls, abc.ABCMeta):
+        registered = sorted(filter(None, (ref() for ref in abc._get_dump(cls)[0])), key=id)  # type: ignore[attr-defined]
+    state = (cls.__name__, cls.__qualname__, attributes, registered)
+    return Reduction(make_class, (type(cls), cls.__name__, list(cls.__bases__), early), state, setter=set_class)
+
+
+def make_class(metaclass: Any, name: str, bases: list[type], early: dict[str, Any]) -> type:
+    plain: Any = abc.ABCMeta if issubclass(metaclass, abc.ABCMeta) else type
+    if any(is_static(kind) and kind not in (type, object) for kind in metaclass.__mro__):
+        plain = metaclass
+    with _subclass_hooks_off(bases):
+        made: type = plain.__new__(metaclass, name, tuple(bases), early)
+    return made
+
+
+@contextlib.contextmanager
+def _subclass_hooks_off(bases: list[type]) -> Iterator[None]:
+    """The hooks ran when the class was defined, and what they did travels as state."""
+    owners = {owner for base in bases for owner in base.__mro__ if not is_static(owner)}
+    hooks = {owner: vars(owner)["__init_subclass__"] for owner in owners if "__init_subclass__" in vars(owner)}
+    try:
+        for owner in hooks:
+            type.__setattr__(owner, "__init_subclass__", classmethod(lambda cls: None))
+        yield
+    finally:
+        for owner, hook in hooks.items():
+            type.__setattr__(owner, "__init_subclass__", hook)
+
+
+def set_class(cls: type, state: tuple[Any, ...]) -> None:
+    name, qualname, attributes, registered = state
+    for key in _own_attributes(cls).keys() - attributes.keys() - {"__doc__", "__module__"}:
+        type.__delattr__(cls, key)
+    for key, value in {**attributes, "__name__": name, "__qualname__": qualname}.items():
+        type.__setattr__(cls, key, value)
+    for subclass in registered:
+        abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
+
+
+def reduce_cached_function(wrapper: Any) -> Reduction:
+    parameters = wrapper.cache_parameters()
+    attributes = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
+    args = (wrapper.__wrapped__, parameters["maxsize"], parameters["typed"])
+    return Reduction(make_cached_function, args, attributes, setter=update_attributes)
+
+
+def make_cached_function(function: Any, maxsize: int | None, typed: bool) -> Any:
+    return functools.lru_cache(maxsize, typed)(function)
+
+
+def update_attributes(value: Any, attributes: dict[str, Any]) -> None:
+    vars(value).update(attributes)

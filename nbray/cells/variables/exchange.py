@@ -1,0 +1,261 @@
+"""The kernel's two moves: an update for a shell, and taking in its report. Cells and stand-ins are made of these."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nbray.cells.names import identifiers
+from nbray.cells.variables import figures, memory, modules, namespace
+from nbray.cells.variables.ambient import Ambient
+from nbray.cells.variables.arrivals import Arrivals
+from nbray.cells.variables.copies import load_copy
+from nbray.cells.variables.directory import Directory
+from nbray.cells.variables.gather import Gathering
+from nbray.cells.variables.heap import closure
+from nbray.cells.variables.interface import Transport
+from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Uid, Update, Value
+from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.tickets import Ticket
+
+
+@dataclass
+class Peer:
+    """What one shell has been told, besides objects."""
+
+    ambient: Ambient
+    modules: modules.Sender
+
+
+class Exchange:
+    def __init__(self, ipython: Any, directory: Directory, arrivals: Arrivals, transport: Transport) -> None:
+        self._ipython, self._directory, self._arrivals, self._transport = ipython, directory, arrivals, transport
+        self.tickets: list[Ticket] = []
+        self.peers: defaultdict[str, Peer] = defaultdict(self.new_peer)
+        self.imports = set[str]()
+        """All that the notebook has imported."""
+        self.small: dict[str, tuple[str, Any]] = {}
+        """The values without a uid that have crossed, and the last shell that had each."""
+        self._serials = itertools.count()
+        self._held_back = set[str]()
+
+    def new_peer(self) -> Peer:
+        private = self._transport.private
+        return Peer(Ambient(private=private, in_kernel=True), modules.Sender(private=private))
+
+    def jobs(self, shell: str | None = None) -> list[Ticket]:
+        return [ticket for ticket in self.tickets if ticket.job and shell in (None, ticket.shell)]
+
+    def ticket(self, shell: str, **fields: Any) -> Ticket:
+        return Ticket(shell, next(self._serials), self._directory.clock + 1, **fields)
+
+    def update(
+        self,
+        ticket: Ticket,
+        gathering: Gathering,
+        values: Sequence[Value],
+        env: Iterable[str] = (),
+        peer: Peer | None = None,
+    ) -> Update:
+        """With a `peer` of its own, the update is for a process that has nothing, and is not remembered."""
+        directory, shell, heap = self._directory, ticket.shell, self._directory.heap
+        ahead = [] if peer else [job for job in self.jobs(shell) if job is not ticket]
+        in_flight = {
+            uid: job.serial
+            for job in ahead
+            for uid in job.delivered
+            if uid in gathering.owners and shell in directory.nodes[uid].holders
+        }
+        lacking = [
+            uid for uid in gathering.owners if peer or uid in in_flight or shell not in directory.nodes[uid].holders
+        ]
+        records, parcels, delivered = self._records(ticket, gathering, lacking, deltas=not ahead and not peer)
+        told = peer or self.peers[shell]
+        if ahead:
+            told.modules = self.new_peer().modules
+        names = gathering.names
+        update = Update(
+            ticket.serial,
+            gathering.bindings,
+            values,
+            records,
+            parcels,
+            list(gathering.owners),
+            [uid for uid in gathering.owners if not heap.has(uid)],
+            gathering.absent,
+            [
+                name
+                for name in names.deletes - gathering.checked
+                if namespace.value_of(self._ipython, name) is not MISSING
+            ],
+            gathering.optional,
+            told.ambient.changes(ticket.source, env),
+            told.modules.changes(self.imports, names.imports, reloading="reload" in ticket.source),
+            () if ahead or peer else directory.release(shell),
+            behind=self._behind(ahead, in_flight, gathering) if ahead else None,
+        )
+        if secrets := [name for name in told.ambient.held_back if name not in self._held_back]:
+            self._held_back.update(secrets)
+            ticket.outcome.notes.append(
+                f"Not sent, as they look like secrets: {', '.join(secrets)}. `--env {secrets[0]}` sends one."
+            )
+        ticket.checked |= gathering.checked
+        ticket.owners |= gathering.owners
+        ticket.objects |= gathering.scan.objects
+        if peer is None:
+            ticket.delivered.update(record.uid for record in delivered)
+            for record in delivered:
+                directory.give(shell, record)
+            self._note_small(shell, gathering.bindings)
+        return update
+
+    def _records(
+        self, ticket: Ticket, gathering: Gathering, lacking: list[Uid], *, deltas: bool
+    ) -> tuple[list[Record], list[Any], list[Record]]:
+        directory, sent = self._directory, ticket.outcome.sent
+        hashes = directory.hashes[ticket.shell] if deltas else {}
+        records, parcels, known = list[Record](), [], None
+        elsewhere: defaultdict[str, list[Uid]] = defaultdict(list)
+        for uid in lacking:
+            record = gathering.scan.records.get(uid) or directory.nodes[uid].record
+            if record.body is None and record.outline is None:
+                if ticket.shell not in (sources := directory.sources(uid)) or len(sources) > 1:
+                    elsewhere[min(sources - {ticket.shell})].append(uid)
+                continue
+            if record.outline is not None and directory.nodes[uid].home == ticket.shell:
+                continue
+            if record.memory is not None:
+                known = set().union(*hashes.values()) if known is None else known
+                record = memory.without(record, known, hashes.get(uid, []))
+            records.append(record)
+            owner = gathering.owners[uid]
+            sent[owner] = sent.get(owner, 0) + record.weight()
+        delivered = list(records)
+        for source, uids in elsewhere.items():
+            previous = {uid: hashes[uid] for uid in uids if uid in hashes}
+            report: Report = self._transport.ask(source, Export(uids, by_ref=True, previous=previous))
+            directory.take(source, report)
+            parcels.append(report.parcel)
+            delivered += report.records
+            for record in report.records:
+                owner = gathering.owners.setdefault(record.uid, gathering.owners[uids[0]])
+                sent[owner] = sent.get(owner, 0) + record.size
+        return records, parcels, delivered
+
+    def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, int], gathering: Gathering) -> Behind:
+        read = gathering.checked | gathering.names.deletes
+        awaited = ((name, job.serial) for job in ahead for name in job.awaits(self._ipython.user_ns))
+        inherited = [pair for pair in awaited if pair[0] in read or gathering.names.everything]
+        return Behind([job.serial for job in ahead], in_flight, inherited)
+
+    def inherited_reads(self, shell: str, reads: frozenset[str]) -> set[str]:
+        """What a job ahead binds may be a function, whose globals are among the words of that job's cell."""
+        jobs = [job for job in self.jobs(shell) if job.awaits(self._ipython.user_ns) & reads]
+        return set[str]().union(*(job.checked | identifiers(job.source) for job in jobs))
+
+    def _note_small(self, shell: str, bindings: Iterable[tuple[list[str], Value]]) -> None:
+        for names, value in bindings:
+            for name in names:
+                if type(value) is not Link:
+                    self.small[name] = (shell, self._ipython.user_ns.get(name))
+
+    def undo(self, ticket: Ticket) -> None:
+        """The shell may not have been given the ticket's update, or its report has been lost."""
+        self._directory.doubt(ticket.shell, ticket.owners)
+        if ticket.shell in self.peers:
+            peer = self.peers[ticket.shell]
+            peer.ambient.forget_all()
+            peer.modules = self.new_peer().modules
+            self._directory.released[ticket.shell] += ticket.request.released if ticket.request else ()
+
+    def absorb(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
+        """Apply a report, and return its values. Without `all_values`, the first may be a placeholder."""
+        directory, heap, outcome = self._directory, self._directory.heap, ticket.outcome
+        user_ns, peer = self._ipython.user_ns, self.peers[ticket.shell]
+        conflicts = ticket.conflicts(directory, report)
+        versions = self._versions(ticket, report, conflicts) if conflicts else {}
+        changed = directory.take(ticket.shell, report, set[Uid]().union(*conflicts.values()))
+        if report.reloaded:
+            peer.modules.reload(report.reloaded)
+        if report.ambient and ticket.job is None:
+            peer.ambient.apply(report.ambient)
+        given = {record.uid: record for record in report.records}
+        bindings = [(kept, value) for names, value in report.bindings if (kept := self._current(ticket, names))]
+        wanted = {}
+        for names, value in bindings:
+            if type(value) is Link and (_came(value, given) or not ticket.fetch.isdisjoint(names)):
+                wanted[value.uid] = names[0]
+        for index, value in enumerate(report.values):
+            if type(value) is Link and (all_values or index or _came(value, given) or RESULT in ticket.fetch):
+                wanted.setdefault(value.uid, RESULT)
+        stale = {uid for uid in changed if heap.has(uid)}
+        wanted = {uid: ticket.owners.get(uid, "a value") for uid in report.changed if uid in stale} | wanted
+        load = self._arrivals.load(wanted, given, stale, outcome, ticket.shell)
+        for name in self._current(ticket, report.deleted):
+            self._bind(ticket, name, MISSING)
+        for names, value in bindings:
+            if type(value) is Link and value.uid in versions:
+                arrived = versions[value.uid]
+            else:
+                arrived = self._arrivals.value(value, load, names[0], outcome)
+            for name in names:
+                self._bind(ticket, name, arrived)
+        self._note_small(ticket.shell, bindings)
+        for name in conflicts:
+            self._keep_both(ticket, name, versions[ticket.roots[name]], user_ns)
+        values = [self._arrivals.value(value, load, RESULT, outcome) for value in report.values]
+        outcome.left.pop(RESULT, None)
+        if report.figures is not None and ticket.job is None:
+            figures.set_open_figures(dict(zip(report.figures, values[1:], strict=True)))
+        if report.ambient and "warnings" in report.ambient and load.records and ticket.job is None:
+            peer.ambient.apply({"warnings": report.ambient["warnings"]})  # What loading imported has added its own.
+        return values
+
+    def _current(self, ticket: Ticket, names: Iterable[str]) -> list[str]:
+        kept = []
+        for name in names:
+            if ticket.is_overtaken(name, self._ipython.user_ns):
+                ticket.outcome.notes.append(
+                    f"`{name}` keeps the newer value that the notebook gave it while {ticket.job} ran."
+                )
+            else:
+                kept.append(name)
+        return kept
+
+    def _bind(self, ticket: Ticket, name: str, value: Any) -> None:
+        later = [
+            job
+            for job in self.tickets
+            if job.job and job.serial >= ticket.serial and not job.is_overtaken(name, self._ipython.user_ns)
+        ]
+        for place in (self._ipython.user_ns, *(job.bound for job in later)):
+            if value is MISSING:
+                place.pop(name, None)
+            else:
+                place[name] = value
+
+    def _versions(self, ticket: Ticket, report: Report, conflicts: dict[str, set[Uid]]) -> dict[Uid, Any]:
+        directory, roots = self._directory, {ticket.roots[name] for name in conflicts}
+        if report.parcel is not None:
+            records = self._transport.get(report.parcel)
+        else:  # It became a job only after it had left.
+            sent = {record.uid: record.children for record in report.records}
+            uids = closure(roots, lambda uid: sent.get(uid, directory.parts(uid)))
+            records = self._transport.ask(ticket.shell, Export(list(uids))).records
+        return {uid: load_copy(directory.heap, Link(uid), records, directory.heap.stand_in) for uid in roots}
+
+    def _keep_both(self, ticket: Ticket, name: str, version: Any, user_ns: dict[str, Any]) -> None:
+        other = re.sub(r"\W", "_", f"{name}_{ticket.job}")
+        while other in user_ns:
+            other += "_"
+        user_ns[other] = version
+        ticket.outcome.notes.append(
+            f"Conflict: both the notebook and {ticket.job} changed `{name}`. `{name}` is the notebook's version, "
+            f"and `{other}` is the job's."
+        )
+
+
+def _came(value: Link, given: dict[Uid, Record]) -> bool:
+    return value.uid in given and given[value.uid].body is not None

@@ -1,0 +1,128 @@
+"""Works out, in the kernel, everything that some code can reach."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from nbray.cells.names import NOTHING, Names, identifiers
+from nbray.cells.variables import namespace
+from nbray.cells.variables.directory import Directory
+from nbray.cells.variables.heap import Heap
+from nbray.cells.variables.interface import VariableError
+from nbray.cells.variables.messages import Bindings, Link, Record, Uid, Value
+from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.reach import Reach, reach
+from nbray.cells.variables.scan import Scan
+
+_TEXTS = 1000
+
+
+def _words(values: Iterable[Any]) -> set[str]:
+    """The identifiers in variables that hold text, such as a query or a list of them."""
+    words = set[str]()
+    for value in values:
+        if type(value) in (list, tuple, dict) and len(value) < _TEXTS:
+            words |= _words(item for item in (value.values() if type(value) is dict else value) if type(item) is str)
+        elif type(value) is str and len(value) < 100 * _TEXTS:
+            words |= identifiers(value)
+    return words
+
+
+def local_reach(ipython: Any, heap: Heap, names: Names) -> Reach:
+    """The same for a cell that runs in the kernel, where nothing has to be taken apart."""
+    seen, found = set[str](), Reach([], names, [])
+    while True:
+        names, wanted = found.names, set(found.names.reads)
+        if names.texts:
+            wanted |= names.words | _words(map(heap.namespace.get, wanted))
+        if names.everything:
+            wanted.update(name for name, _ in namespace.variables(ipython))
+        if wanted <= seen:
+            return found._replace(names=names._replace(reads=frozenset(seen)))
+        more = reach(heap, [heap.namespace.get(name) for name in wanted - seen])
+        seen |= wanted
+        found = Reach([], names.union(more.names), found.proxies + more.proxies)
+
+
+class Gathering:
+    """The names and objects that code will need in `shell`. The kernel's objects are scanned, and the rest looked up."""
+
+    def __init__(self, ipython: Any, directory: Directory, shell: str | None) -> None:
+        self._ipython, self._directory, self._shell = ipython, directory, shell
+        self.scan = Scan(directory.heap)
+        self.names = NOTHING
+        self.checked = set[str]()
+        self.bindings: Bindings = []
+        self.absent: list[str] = []
+        self.optional: list[str] = []
+        self.owners: dict[Uid, str] = {}
+        """Each object, with the first variable that led to it."""
+        self.sizes: dict[str, int] = {}
+
+    def value(self, value: Any, owner: str) -> Value:
+        return self._follow(self.scan.value(value), owner)
+
+    def read(self, names: Names, only: set[str] | None = None) -> None:
+        """Add these names, and those that the code in all the values uses."""
+        self.names = self.names.union(names)
+        while True:
+            wanted = self.names.reads
+            if self.names.texts:
+                wanted |= self.names.words | _words(map(self._ipython.user_ns.get, wanted))
+            todo = (wanted if only is None else wanted & only) - self.checked
+            if not todo and self.names.everything and only is None:
+                todo = frozenset(name for name, _ in namespace.variables(self._ipython)) - self.checked
+                self.optional += todo
+            if not todo:
+                break
+            self._bind(todo)
+        self.scan.finish()
+
+    def _bind(self, names: Iterable[str]) -> None:
+        values = {}
+        for name in sorted(names):
+            self.checked.add(name)
+            if (value := namespace.value_of(self._ipython, name)) is MISSING:
+                self.absent.append(name)
+            else:
+                values[name] = value
+        for group, value in self.scan.bindings(values):
+            self.bindings.append((group, self._follow(value, group[0])))
+
+    def _follow(self, value: Value, owner: str) -> Value:
+        if type(value) is Record:
+            self.names = self.names.union(value.names)
+        elif type(value) is Link:
+            self.walk([value.uid], owner)
+        return value
+
+    def walk(self, uids: Iterable[Uid], owner: str) -> None:
+        heap, nodes, todo = self._directory.heap, self._directory.nodes, list(uids)
+        while todo:
+            uid = todo.pop()
+            if uid in self.owners:
+                continue
+            if heap.has(uid):
+                record = self.scan.record(uid)
+                is_open = record.outline is None
+            elif self._directory.sources(uid):
+                record = nodes[uid].record
+                is_open = record.outline is None or nodes[uid].home == self._shell
+            elif owner in self.optional:
+                continue
+            else:
+                raise VariableError(f"`{owner}` is, or holds, a value that was lost with its shell. Make it again.")
+            self.owners[uid] = owner
+            if is_open:
+                self.names = self.names.union(record.names)
+                # What an object that cannot travel could touch may have been dropped since.
+                todo += record.children if record.outline is None else filter(nodes.__contains__, record.children)
+
+    def refuse_stand_ins(self, who: str) -> None:
+        """Nobody would be there to answer them."""
+        for uid, owner in self.owners.items():
+            node = self._directory.nodes[uid]
+            if node.record.outline is not None and node.home != self._shell and owner not in self.optional:
+                raise VariableError(
+                    f"`{owner}` is, or holds, a {node.record.outline.qualname}, which cannot leave its process, and {who} "
+                    "cannot call back to it. Make it inside the cell, or pass its contents, such as a list."
+                )

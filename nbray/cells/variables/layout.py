@@ -1,0 +1,253 @@
+"""Objects as Python lays them out: a built-in base, a `__dict__` and slots. None of the class's own code runs.
+
+Also the vocabulary that the other reducers share.
+"""
+
+import contextlib
+import copyreg
+import struct
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from types import FunctionType, MemberDescriptorType
+from typing import Any, NamedTuple
+
+
+class Reduction(NamedTuple):
+    """As `__reduce__` returns it. A `setter` from this package also works on an object that is already in use."""
+
+    maker: Callable[..., Any]
+    args: tuple[Any, ...]
+    state: Any = None
+    items: list[Any] | None = None
+    pairs: list[tuple[Any, Any]] | None = None
+    setter: Callable[[Any, Any], None] | None = None
+
+
+class CannotTravelError(TypeError):
+    """The object has to stay in its process."""
+
+
+class CannotPatchError(TypeError):
+    """The object cannot be given the new state, so a new object has to take its place."""
+
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+IMMUTABLE_BASES: tuple[type, ...] = (tuple, frozenset, int, float, complex, str, bytes)
+_BASES: tuple[type, ...] = (OrderedDict, defaultdict, deque, dict, list, set, bytearray, *IMMUTABLE_BASES, object)
+_POINTER = struct.calcsize("P")
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+
+def is_static(cls: type) -> bool:
+    """Whether it is a type written in C that Python code cannot change."""
+    return not cls.__flags__ & _HEAP_TYPE or bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def base_of(cls: type) -> type | None:
+    """The built-in type that holds all of an instance's state besides attributes, or None if C code holds some."""
+    while cls not in _BASES:
+        parent = cls.__base__
+        if parent is None or is_static(cls):
+            return None
+        pointers = len(_own_slots(cls)) + (cls.__weakrefoffset__ > 0 and not parent.__weakrefoffset__)
+        pointers += cls.__dictoffset__ != 0 and not parent.__dictoffset__ and not cls.__flags__ & 1 << 4  # Managed.
+        if cls.__basicsize__ > parent.__basicsize__ + pointers * _POINTER:
+            return None
+        cls = parent
+    return cls
+
+
+def _own_slots(cls: type) -> list[MemberDescriptorType]:
+    if "__slots__" not in vars(cls):
+        return []
+    return [slot for slot in vars(cls).values() if type(slot) is MemberDescriptorType and slot.__objclass__ is cls]
+
+
+def _slots(cls: type) -> dict[str, MemberDescriptorType]:
+    if not hasattr(cls, "__slots__"):
+        return {}
+    return {slot.__name__: slot for owner in reversed(cls.__mro__) for slot in _own_slots(owner)}
+
+
+def dict_of(value: Any) -> dict[str, Any] | None:
+    """The instance's own `__dict__`, whatever its class does to attribute access."""
+    if not type(value).__dictoffset__:
+        return None
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def get_attributes(value: Any) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    slots = {}
+    for name, slot in _slots(type(value)).items():
+        with contextlib.suppress(AttributeError):
+            slots[name] = slot.__get__(value)
+    return dict_of(value), slots or None
+
+
+def set_attributes(value: Any, attributes: dict[str, Any] | None, slots: dict[str, Any] | None = None) -> None:
+    own = dict_of(value)
+    if own is not None and own is not attributes:
+        try:
+            # The dictionary itself, since it may be shared, as a Borg's is.
+            object.__setattr__(value, "__dict__", {} if attributes is None else attributes)
+        except (AttributeError, TypeError):
+            own.clear()
+            own.update(attributes or {})
+    for name, slot in _slots(type(value)).items():
+        if slots and name in slots:
+            slot.__set__(value, slots[name])
+        else:
+            with contextlib.suppress(AttributeError):
+                slot.__delete__(value)
+
+
+def get_content(value: Any, base: Any) -> Any:
+    if base is object:
+        return None
+    if issubclass(base, dict):
+        pairs = dict(base.items(value))
+        return (pairs, value.default_factory) if base is defaultdict else pairs
+    if base is bytearray:
+        return bytes(memoryview(value))
+    if base in (int, float, complex, str, bytes):
+        return base.__getnewargs__(value)
+    items = list(base.__iter__(value))
+    return (items, value.maxlen) if base is deque else items
+
+
+def set_content(value: Any, content: Any) -> None:
+    base: Any = base_of(type(value))
+    if base is deque:
+        deque.__init__(value, *content)
+    elif base in (list, set, bytearray):
+        base.__init__(value, content)
+    elif issubclass(base, dict):
+        if base is defaultdict:
+            content, value.default_factory = content
+        base.clear(value)
+        if base is OrderedDict:
+            for key, item in content.items():
+                OrderedDict.__setitem__(value, key, item)
+        else:
+            dict.update(value, content)
+
+
+def reduce_raw(value: Any, base: Any) -> Reduction:
+    content, cls = get_content(value, base), type(value)
+    if base in IMMUTABLE_BASES:
+        args = (content,) if base in (tuple, frozenset) else content
+        return Reduction(make_raw, (cls, base, *args), (cls, *get_attributes(value), None), setter=set_raw)
+    attributes, slots = get_attributes(value)
+    state = (cls, attributes, slots, content)
+    if type(cls.__hash__) is FunctionType:
+        return Reduction(make_hashable, (cls, base, _atoms(attributes), _atoms(slots)), state, setter=set_raw)
+    return Reduction(make_raw, (cls, base), state, setter=set_raw)
+
+
+def _atoms(attributes: dict[str, Any] | None) -> dict[str, Any]:
+    return {name: item for name, item in (attributes or {}).items() if is_constant(item)}
+
+
+def is_constant(value: Any, depth: int = 4) -> bool:
+    """Whether it is an atom or a tuple of them, whose identity cannot matter."""
+    if type(value) is tuple or type(value) is frozenset:
+        return depth > 0 and (ATOMS.issuperset(map(type, value)) or all(is_constant(item, depth - 1) for item in value))
+    return type(value) in ATOMS
+
+
+def make_hashable(cls: type, base: Any, attributes: dict[str, Any], slots: dict[str, Any]) -> Any:
+    """In a cycle, it can be put into a set before it has all of its state."""
+    value = base.__new__(cls)
+    set_attributes(value, attributes, slots)
+    return value
+
+
+def make_raw(cls: type, base: Any, *args: Any) -> Any:
+    return base.__new__(cls, *args)
+
+
+def set_raw(value: Any, state: tuple[Any, ...]) -> None:
+    cls, attributes, slots, content = state
+    if type(value) is not cls:
+        object.__setattr__(value, "__class__", cls)
+    if content is not None:
+        set_content(value, content)
+    set_attributes(value, attributes, slots)
+
+
+_ERROR_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
+
+
+def _builtin_error(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if is_static(base) and issubclass(base, BaseException))
+
+
+def is_plain_error(cls: type) -> bool:
+    """Whether it is a built-in exception, or a class written in Python on top of one."""
+    if not issubclass(cls, BaseException) or (base := _builtin_error(cls)).__module__ != "builtins":
+        return False
+    return all(
+        type(vars(owner).get("__new__", staticmethod(len))) is staticmethod
+        for owner in cls.__mro__[: cls.__mro__.index(base)]
+    )
+
+
+def reduce_error(error: BaseException) -> Reduction:
+    """An exception, without calling its `__init__`, whose arguments are seldom its `args`."""
+    base = _builtin_error(type(error))
+    if isinstance(error, BaseExceptionGroup):
+        args, members = (error.message, list(error.exceptions)), []
+    else:
+        kinds = (kind for kind in base.__mro__ if kind is not BaseException)
+        args, members = (
+            (),
+            [name for kind in kinds for name, field in vars(kind).items() if type(field) is MemberDescriptorType],
+        )  # type: ignore[assignment]
+    fields = {name: getattr(base, name).__get__(error) for name in (*_ERROR_FIELDS, *members)}
+    if isinstance(error, AttributeError):
+        del fields["obj"]  # Only for suggestions, and it could be anything.
+    fields = {name: field for name, field in fields.items() if field is not None}
+    return Reduction(make_raw, (type(error), base, *args), (*get_attributes(error), fields), setter=set_error)
+
+
+def set_error(error: BaseException, state: tuple[Any, ...]) -> None:
+    attributes, slots, fields = state
+    set_attributes(error, attributes, slots)
+    for name, field in fields.items():
+        getattr(_builtin_error(type(error)), name).__set__(error, field)
+
+
+def reduce_by_protocol(value: Any) -> Reduction | str:
+    """What pickle would do."""
+    registered = copyreg.dispatch_table.get(type(value))
+    parts: Any = registered(value) if registered else value.__reduce_ex__(5)
+    if isinstance(parts, str):
+        return parts
+    reduction = Reduction(*parts)
+    if reduction.items is None and reduction.pairs is None:
+        return reduction
+    return reduction._replace(items=list(reduction.items or ()) or None, pairs=list(reduction.pairs or ()) or None)
+
+
+def fill(value: Any, state: Any, items: Any, pairs: Any, setter: Any) -> None:
+    """Give a new object its state, as pickle would."""
+    for item in items or ():
+        value.append(item)
+    for key, item in pairs or ():
+        value[key] = item
+    if state is None:
+        return
+    if setter is not None:
+        setter(value, state)
+    elif hasattr(type(value), "__setstate__"):
+        value.__setstate__(state)
+    else:
+        attributes, slots = state if isinstance(state, tuple) else (state, None)
+        if attributes:
+            vars(value).update(attributes)
+        for name, item in (slots or {}).items():
+            setattr(value, name, item)

@@ -1,0 +1,248 @@
+"""The few library types whose own pickling would break the rules. No library is imported until one of its objects is seen."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from nbray.cells.variables.layout import CannotTravelError, Reduction, dict_of, reduce_by_protocol, set_attributes
+
+Reducer = Callable[[Any], Reduction | str]
+_BULKY = 1 << 16
+
+
+def lineage(cls: type) -> set[str]:
+    """Its classes, each as its top package and its name, since libraries move classes between modules."""
+    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__}
+
+
+# pandas. Frames share memory until one is written, which pandas tracks with weak references.
+
+
+class _Elsewhere:
+    """Counts as a user of a block's memory, for the frames that share it in another process."""
+
+
+_ELSEWHERE = _Elsewhere()
+_PANDAS_CACHES = frozenset({"_cache", "_item_cache", "_cacher", "_is_copy", "_flags", "_id", "_references"})
+
+
+def _reduce_block(block: Any) -> Reduction:
+    return Reduction(
+        make_block,
+        (type(block), block.values, block.mgr_locs.as_array.tolist(), block.ndim, block.refs.has_reference()),
+    )
+
+
+def make_block(cls: type, values: Any, places: list[int], ndim: int, shared: bool) -> Any:
+    import numpy
+    from pandas._libs.internals import BlockPlacement
+
+    block = cls(values, placement=BlockPlacement(numpy.array(places, numpy.intp)), ndim=ndim)
+    if shared:
+        block.refs.add_index_reference(_ELSEWHERE)
+    return block
+
+
+def _reduce_manager(manager: Any) -> Reduction:
+    return Reduction(make_manager, (type(manager), manager.blocks, manager.axes))
+
+
+def make_manager(cls: type, blocks: tuple[Any, ...], axes: list[Any]) -> Any:
+    return cls(blocks[0], axes[0]) if len(axes) == 1 else cls(blocks, axes, verify_integrity=False)
+
+
+def _reduce_labelled(value: Any) -> Reduction:
+    cls = type(value)
+    accessors = getattr(cls, "_accessors", ())
+    attributes = {
+        name: item for name, item in vars(value).items() if name not in _PANDAS_CACHES and name not in accessors
+    }
+    duplicates = value.flags.allows_duplicate_labels if "_flags" in vars(value) else None
+    return Reduction(object.__new__, (cls,), (attributes, duplicates), setter=set_labelled)
+
+
+def set_labelled(value: Any, state: tuple[dict[str, Any], bool | None]) -> None:
+    import pandas
+    from pandas._libs.internals import BlockValuesRefs
+
+    attributes, duplicates = state
+    if isinstance(value, pandas.Index):
+        attributes |= {"_cache": {}, "_id": object(), "_references": BlockValuesRefs()}
+        attributes["_references"].add_index_reference(value)
+    else:
+        attributes["_flags"] = pandas.Flags(value, allows_duplicate_labels=bool(duplicates))
+        if hasattr(value, "_clear_item_cache"):  # Before pandas 3.
+            attributes |= {"_item_cache": {}, "_is_copy": None}
+    set_attributes(value, attributes)
+
+
+# matplotlib
+
+
+def _reduce_figure(figure: Any) -> Reduction:
+    state = figure.__getstate__()
+    state.pop("_restore_to_pylab", None)  # It would be shown again on the other side.
+    return Reduction(object.__new__, (type(figure),), state, setter=set_figure)
+
+
+def set_figure(figure: Any, state: dict[str, Any]) -> None:
+    canvas = vars(figure).get("canvas")
+    figure.__setstate__(state)
+    if canvas is not None:
+        figure.set_canvas(canvas)
+
+
+def _reduce_callbacks(registry: Any) -> Reduction:
+    """Pickle drops most callbacks, such as the one that keeps a colour bar in step with its image."""
+    live = {
+        signal: {
+            key: call
+            for key, ref in refs.items()
+            if (call := ref()) and "backend" not in str(getattr(call, "__module__", ""))
+        }
+        for signal, refs in registry.callbacks.items()
+    }
+    unused = max((key + 1 for refs in registry.callbacks.values() for key in refs), default=0)
+    state = {**vars(registry), "callbacks": live, "_func_cid_map": None, "_cid_gen": unused}
+    return Reduction(object.__new__, (type(registry),), state)
+
+
+def _reduce_transform(node: Any) -> Reduction:
+    state = node.__getstate__()
+    state["_parents"] = [parent for parent in state["_parents"].values() if parent is not None]
+    return Reduction(object.__new__, (type(node),), state, setter=set_transform)
+
+
+def set_transform(node: Any, state: dict[str, Any]) -> None:
+    """Parents are filed by address, and another process's addresses can collide with this one's."""
+    node.__setstate__(state | {"_parents": {id(parent): parent for parent in state["_parents"]}})
+
+
+# torch. A tensor is a view of a storage, as an array is of its owner.
+
+
+def _storage_bytes(storage: Any) -> Any:
+    import torch
+
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _reduce_storage(storage: Any) -> Reduction:
+    content = None if storage.device.type == "cpu" else _storage_bytes(storage).cpu().numpy()
+    return Reduction(
+        make_storage, (storage.nbytes(), str(storage.device)), (storage.nbytes(), content), setter=set_storage
+    )
+
+
+def make_storage(size: int, device: str) -> Any:
+    import torch
+
+    return torch.empty(size, dtype=torch.uint8, device=device).untyped_storage()
+
+
+def set_storage(storage: Any, state: tuple[int, Any]) -> None:
+    import torch
+
+    size, content = state
+    if storage.nbytes() != size:
+        storage.resize_(size)
+    if content is not None:
+        _storage_bytes(storage).copy_(torch.from_numpy(content))
+
+
+def _reduce_tensor(tensor: Any) -> Reduction | str:
+    import torch
+
+    if tensor.grad_fn is not None or tensor._backward_hooks:
+        raise CannotTravelError("it is part of an autograd graph")
+    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    if not plain or tensor.is_quantized or tensor.is_meta or tensor.is_nested or tensor.is_conj() or tensor.is_neg():
+        return reduce_by_protocol(tensor)
+    place = (tensor.untyped_storage(), tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+    return Reduction(
+        make_tensor,
+        (type(tensor), *place),
+        (place, tensor.requires_grad, tensor.grad, dict_of(tensor)),
+        setter=set_tensor,
+    )
+
+
+def make_tensor(cls: type, storage: Any, dtype: Any, *place: Any) -> Any:
+    import torch
+
+    tensor = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *place)
+    return tensor if cls is torch.Tensor else torch.Tensor._make_subclass(cls, tensor, False)
+
+
+def set_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
+    import torch
+
+    place, requires_grad, grad, attributes = state
+    tensor.grad = None
+    tensor.requires_grad_(False)
+    tensor.data = make_tensor(torch.Tensor, *place)
+    tensor.requires_grad_(requires_grad)
+    tensor.grad = grad
+    set_attributes(tensor, attributes)
+
+
+def graph_leaves(value: Any) -> list[Any]:
+    """The tensors that `value.backward()` would change, which the garbage collector does not see."""
+    torch = sys.modules.get("torch")
+    if torch is None or not issubclass(type(value), torch.Tensor) or value.grad_fn is None:
+        return []
+    steps, todo = set(), [value.grad_fn]
+    while todo:
+        if (step := todo.pop()) is not None and step not in steps:
+            steps.add(step)
+            todo += [earlier for earlier, _ in step.next_functions]
+    return [step.variable for step in steps if hasattr(step, "variable")] + [value._base, value.untyped_storage()]
+
+
+def _stays(value: Any) -> Reduction:
+    raise CannotTravelError("it belongs to its process")
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "pandas.Block": _reduce_block,
+    "pandas.BaseBlockManager": _reduce_manager,
+    "pandas.NDFrame": _reduce_labelled,
+    "pandas.Index": _reduce_labelled,
+    "matplotlib.Figure": _reduce_figure,
+    "matplotlib.CallbackRegistry": _reduce_callbacks,
+    "matplotlib.TransformNode": _reduce_transform,
+    "torch.UntypedStorage": _reduce_storage,
+    "torch.Tensor": _reduce_tensor,
+    **dict.fromkeys(("ipywidgets.Widget", "tqdm.tqdm", "logging.Handler", "multiprocessing.Connection"), _stays),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def reducer_for(cls: type) -> Reducer | None:
+    names = lineage(cls)
+    return next((reducer for name, reducer in _REDUCERS.items() if name in names), None)
+
+
+@functools.lru_cache(maxsize=1024)
+def _size_test(cls: type) -> Callable[[Any], bool] | None:
+    names = lineage(cls)
+    if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage"}):
+        return lambda value: True
+    if "numpy.ndarray" in names:
+        return lambda array: bool(array.nbytes >= _BULKY)
+    if "pandas.ExtensionArray" in names:
+        return lambda array: len(array) * 8 >= _BULKY
+    return None
+
+
+def is_bulky(value: Any) -> bool:
+    """Whether it deserves a uid even as a private part, so that it is not sent again when its owner changes."""
+    test = _size_test(type(value))
+    return test is not None and test(value)
+
+
+def memory_of(value: Any) -> memoryview | None:
+    if reducer_for(type(value)) is _reduce_storage and value.device.type == "cpu" and value.nbytes():
+        return memoryview(_storage_bytes(value).numpy())
+    return None

@@ -1,0 +1,285 @@
+"""The user's own modules, which a shell gets as the source that the kernel loaded."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import linecache
+import site
+import sys
+import sysconfig
+import tokenize
+from collections.abc import Iterable, Iterator
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from nbray.cells.names import of_code
+from nbray.cells.variables.importing import import_quietly, quiet
+
+# Importing these changes matplotlib, so a notebook may import them without ever naming them again.
+_PLUG_INTO = {"mpl_toolkits": "matplotlib", "seaborn": "matplotlib"}
+
+
+class Source(NamedTuple):
+    path: str
+    is_package: bool
+    text: str
+    loads: int = 0
+    """How many times the kernel has run it."""
+    edited: str | None = None
+    """What a reload would run, if that is something else."""
+
+
+class Modules(NamedTuple):
+    """What a shell needs to import as the kernel does."""
+
+    sources: dict[str, Source]
+    imports: list[str]
+    """What the notebook has imported since the last time."""
+    needed: list[str]
+    """What this cell imports and the kernel already has, so that importing it must show nothing."""
+    autoreload: bool
+    private: bool
+
+
+@functools.cache
+def _installed_roots() -> tuple[str, ...]:
+    roots = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")), *site.getsitepackages()]
+    return tuple(f"{Path(root)}/" for root in roots)
+
+
+def _is_users(spec: ModuleSpec | None) -> bool:
+    if spec is None or spec.name in ("nbray", "__main__"):
+        return False
+    place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
+    if place is None or (spec.has_location and not place.endswith(".py")):
+        return False
+    return not place.startswith(_installed_roots()) and {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
+
+
+_verdicts: dict[str, bool] = {}
+
+
+def is_users(module: str) -> bool:
+    """Whether this loaded module is the user's own, not an installed library's."""
+    verdict = _verdicts.get(module)
+    if verdict is None:
+        package = sys.modules.get(module.partition(".")[0])
+        if package is None:
+            return False
+        verdict = _verdicts[module] = _is_users(getattr(package, "__spec__", None))
+    return verdict
+
+
+def _read(path: str | Path) -> str | None:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (OSError, SyntaxError, UnicodeDecodeError):
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _packages_imported(text: str) -> frozenset[str]:
+    try:
+        with quiet():
+            code = compile(text, "<module>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return frozenset()
+    return frozenset(name.partition(".")[0] for name in of_code(code).imports if name)
+
+
+def _files(folder: Path, package: str) -> Iterator[tuple[str, Path]]:
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.is_dir() and path.name.isidentifier() and path.name != "__pycache__" and not path.is_symlink():
+            yield from _files(path, f"{package}.{path.name}")
+        elif path.name.endswith((".py", *EXTENSION_SUFFIXES)):
+            yield package if path.stem == "__init__" else f"{package}.{path.stem}", path
+
+
+def _on_disk(package: str) -> dict[str, Source]:
+    """Every module of one of the user's packages. Nothing for a package with compiled parts, which must be installed."""
+    try:
+        spec = importlib.util.find_spec(package)
+    except (ImportError, ValueError):
+        return {}
+    if spec is None or not _is_users(spec):
+        return {}
+    files = {package: Path(spec.origin)} if spec.origin else {}
+    for folder in spec.submodule_search_locations or ():
+        files.update(_files(Path(folder), package))
+    if any(path.suffix != ".py" for path in files.values()):
+        return {}
+    sources = {}
+    for name, path in files.items():
+        sources[name] = Source(str(path), path.stem == "__init__", _read(path) or "")
+        while "." in name and (name := name.rpartition(".")[0]) not in files:  # Folders without an __init__.py.
+            path = path.parent.parent if path.stem == "__init__" else path.parent
+            sources[name] = Source(str(path := path / "__init__.py"), True, "")
+    return sources
+
+
+class Loaded:
+    """The source of the user's modules as it was when this process last ran them."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self._specs: dict[str, ModuleSpec] = {}
+        self._count = 0
+
+    def observe(self) -> list[str]:
+        """Call it after each cell, before the files can be edited. Returns the modules that were run again."""
+        names: Iterable[str] = list(self._specs)
+        if len(sys.modules) != self._count:
+            self._count, names = len(sys.modules), list(filter(is_users, list(sys.modules)))
+        reloaded = []
+        for name in names:
+            spec = getattr(sys.modules.get(name), "__spec__", None)  # Each load has a spec of its own.
+            if spec is not None and spec is not self._specs.get(name) and spec.name == name:
+                self._specs[name] = spec
+                loads = self.sources[name].loads + 1 if name in self.sources else 1
+                if loads > 1:
+                    reloaded.append(name)
+                if spec.origin and (text := _read(spec.origin)) is not None:
+                    self.sources[name] = Source(spec.origin, spec.submodule_search_locations is not None, text, loads)
+        return reloaded
+
+
+loaded = Loaded()
+
+
+class Sender:
+    """Remembers what one shell has been sent."""
+
+    def __init__(self, *, private: bool) -> None:
+        self._private = private
+        self._sent: dict[str, Source] = {}
+        self._packages = set[str]()
+        self._imports = set[str]()
+
+    def changes(self, notebook: set[str], cell: frozenset[str], *, reloading: bool) -> Modules | None:
+        """`notebook` is all that the notebook has imported, and `cell` what the cell and its values need."""
+        loaded.observe()
+        sources = {name: loaded.sources[name] for name in self._sent if name in loaded.sources}
+        todo = [name.partition(".")[0] for name in cell] + (list(self._packages) if reloading else [])
+        todo += [
+            package
+            for name, source in sources.items()
+            if source != self._sent[name]
+            for package in _packages_imported(source.text)
+        ]
+        seen = set[str]()
+        while todo:
+            package = todo.pop()
+            settled = package in sys.modules and (
+                not is_users(package) or (package in self._packages and not reloading)
+            )
+            if package and package not in seen and not settled:
+                seen.add(package)
+                for name, source in _on_disk(package).items():
+                    self._packages.add(package)
+                    ran = loaded.sources.get(name, source)
+                    sources[name] = ran if ran.text == source.text else ran._replace(edited=source.text)
+                    todo += _packages_imported(ran.text) | _packages_imported(source.text)
+        for name in self._sent.keys() - sources.keys():  # Not yet loaded here, so an import would see an edit.
+            if cell and (text := _read(self._sent[name].path)) is not None:
+                sources[name] = self._sent[name]._replace(text=text)
+        sources = {name: source for name, source in sources.items() if self._sent.get(name) != source}
+        imports = [name for name in notebook - self._imports if name in sys.modules]
+        needed = sorted(name for dotted in cell for name in (dotted, dotted.rpartition(".")[0]) if name in sys.modules)
+        self._sent.update(sources)
+        self._imports.update(notebook)
+        if not (sources or imports or needed):
+            return None
+        return Modules(sources, sorted(imports), needed, "IPython.extensions.autoreload" in sys.modules, self._private)
+
+    def reload(self, names: Iterable[str]) -> None:
+        """Follow the shell, which has reloaded these."""
+        names = [name for name in names if name in sys.modules]
+        for name in names:
+            with quiet():
+                importlib.reload(sys.modules[name])
+        loaded.observe()
+        self._sent.update({name: loaded.sources[name] for name in names if name in loaded.sources})
+
+
+class Receiver:
+    """A shell's finder and loader for the sources that it has been sent."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+        self._ran: dict[str, tuple[str, ModuleSpec | None]] = {}
+        self._waiting: list[str] = []
+        self._private = self._following = False
+
+    def take(self, modules: Modules) -> None:
+        """Before the values are loaded."""
+        before, self._private = dict(self._sources), modules.private
+        self._sources.update(modules.sources)
+        self._waiting += modules.imports
+        if modules.sources and self not in sys.meta_path:
+            sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+        for name, source in modules.sources.items():
+            if name in sys.modules and source.loads:
+                old = before.get(name, source)
+                if 0 < old.loads < source.loads or self._ran.get(name, (source.text,))[0] != source.text:
+                    self._reload(sys.modules[name], patch=modules.autoreload)
+        if modules.private:
+            importlib.invalidate_caches() if modules.sources else None
+        for name in modules.needed:
+            with contextlib.suppress(Exception):  # The cell's own import then fails in the open.
+                import_quietly(name)
+
+    def _reload(self, module: ModuleType, *, patch: bool) -> None:
+        self._following = True
+        try:
+            with quiet():
+                if patch:
+                    importlib.import_module("IPython.extensions.autoreload").superreload(module)
+                else:
+                    importlib.reload(module)
+        finally:
+            self._following = False
+
+    def catch_up(self) -> None:
+        """Repeat the notebook's imports within the packages that are in use here: `import scipy.stats` binds only `scipy`."""
+        for name in list(self._waiting):
+            package = name.partition(".")[0]
+            if _PLUG_INTO.get(package, package) in sys.modules:
+                self._waiting.remove(name)
+                with contextlib.suppress(Exception):  # It may be for the kernel's machine only.
+                    import_quietly(name)
+
+    def reloaded(self) -> list[str]:
+        """The modules that a cell has reloaded since the last call."""
+        names = []
+        for name, (text, spec) in self._ran.items():
+            if name in sys.modules and (now := sys.modules[name].__spec__) is not spec:
+                self._ran[name] = (text if now and now.loader is self else _read(self._sources[name].path) or "", now)
+                names.append(name)
+        return names
+
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        source = self._sources.get(name)
+        if source is None:
+            return None
+        own_reload = target is not None and not self._following
+        text = source.edited if own_reload and source.edited is not None else source.text
+        if self._private and (own_reload or not source.loads):  # The file is here, and the cell may have written it.
+            text = _read(source.path) or ""
+        spec = ModuleSpec(name, self, origin=source.path, loader_state=(text, own_reload))  # type: ignore[arg-type]
+        spec.has_location = True
+        spec.submodule_search_locations = [str(Path(source.path).parent)] if source.is_package else None
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        spec = module.__spec__
+        text, own_reload = spec.loader_state
+        self._ran[spec.name] = (text, None if own_reload else spec)
+        linecache.cache[spec.origin] = (len(text), None, text.splitlines(keepends=True), spec.origin)
+        exec(compile(text, spec.origin, "exec", dont_inherit=True), vars(module))

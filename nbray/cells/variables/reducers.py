@@ -1,0 +1,412 @@
+"""Sorts objects by how they travel, and takes each one apart."""
+
+import collections
+import contextlib
+import copyreg
+import enum
+import functools
+import gc
+import io
+import pickle
+import sys
+import types
+import typing
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nbray.cells.variables import definitions, layout, libraries
+from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
+from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static
+from nbray.cells.variables.modules import is_users
+from nbray.cells.variables.proxies import Proxy
+
+
+class Kind(enum.Enum):
+    LEAF = enum.auto()
+    """Immutable, and pickle needs no help with it."""
+    VALUE = enum.auto()
+    """Immutable, so its identity does not matter, although that of its parts may."""
+    DEFINITION = enum.auto()
+    """A function, class, module or closure cell: imported if it can be, and otherwise it always has a uid."""
+    SIMPLE = enum.auto()
+    """An instance of a notebook class that has only a `__dict__`, and no hook that pickle would call."""
+    OBJECT = enum.auto()
+    PROXY = enum.auto()
+    PASSENGER = enum.auto()
+    """One of nbray's refs or handles."""
+
+
+_HOOKS = frozenset(
+    {"__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__", "__new__"}
+)
+_NOT_SIMPLE = _HOOKS | {"__slots__", "__getattr__", "__getattribute__", "__del__", "__class__", "__hash__"}
+_BYPASSED = (collections.Counter, enum.Enum, enum.Flag, enum.StrEnum)
+_PASSENGERS = frozenset({"nbray.ObjectRef", "nbray.ActorHandle"})
+_LEAVES = frozenset(
+    {
+        "numpy.dtype",
+        "numpy.number",
+        "numpy.bool",
+        "numpy.bool_",
+        "numpy.character",
+        "numpy.datetime64",
+        "decimal.Decimal",
+        "builtins.range",
+        "builtins.ellipsis",
+        "builtins.NotImplementedType",
+    }
+)
+_DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CellType)
+_OF_SYS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "path", "modules", "argv", "meta_path")
+
+
+def _referent(value: Any) -> Any:
+    return gc.get_referents(value)[0]
+
+
+def _reduce_method(method: types.MethodType) -> Reduction:
+    function: Any = method.__func__
+    name = getattr(function, "__name__", "")
+    in_library = not is_dynamic(method.__self__ if isinstance(method.__self__, type) else type(method.__self__))
+    if in_library and getattr(getattr(method.__self__, name, None), "__func__", None) is function:
+        function = None
+    return Reduction(bind, (method.__self__, name, function))
+
+
+def bind(owner: Any, name: str, function: Any) -> Any:
+    if issubclass(type(owner), Proxy):
+        return getattr(owner, name)
+    if function is None and not isinstance(owner, type) and hasattr(type(owner), name):
+        return (
+            getattr(type(owner), name).__get__(owner)
+            if isinstance(getattr(type(owner), name), types.FunctionType)
+            else getattr(owner, name)
+        )
+    return getattr(owner, name) if function is None else types.MethodType(function, owner)
+
+
+def _reduce_mapping_proxy(proxy: Any) -> Reduction:
+    mapping = _referent(proxy)
+    return Reduction(
+        types.MappingProxyType, (dict(mapping) if "__module__" in mapping else mapping,)
+    )  # Not a class's own.
+
+
+def _reduce_weak_reference(reference: Any) -> Reduction:
+    return Reduction(make_weak_reference, (reference(),))
+
+
+def make_weak_reference(target: Any) -> Any:
+    return weakref.ref(set() if target is None else target)
+
+
+def _reduce_weak_container(container: Any) -> Reduction:
+    content = list(container if isinstance(container, weakref.WeakSet) else container.items())
+    return Reduction(type(container), (), content, setter=refill)
+
+
+def refill(container: Any, content: list[Any]) -> None:
+    container.clear()
+    container.update(content)
+
+
+def _reduce_view(method: Callable[[Any], Any]) -> libraries.Reducer:
+    return lambda view: Reduction(method, (_referent(view),))
+
+
+def _reduce_cached_property(value: Any) -> Reduction:
+    attributes = {name: item for name, item in vars(value).items() if name != "lock"}
+    return Reduction(functools.cached_property, (value.func,), attributes, setter=definitions.update_attributes)
+
+
+def _reduce_type_variable(value: Any) -> Reduction | str:
+    if is_importable(value, value.__name__):
+        return str(value.__name__)
+    variance = {"bound": value.__bound__, "covariant": value.__covariant__, "contravariant": value.__contravariant__}
+    return Reduction(functools.partial(typing.TypeVar, **variance), (value.__name__, *value.__constraints__))
+
+
+def nothing() -> None:
+    return None
+
+
+def same(value: Any) -> Any:
+    return value
+
+
+def current_ipython() -> Any:
+    return sys.modules["IPython"].get_ipython()
+
+
+_VALUES: dict[type, libraries.Reducer] = {
+    types.CodeType: definitions.reduce_code,
+    types.MethodType: _reduce_method,
+    types.MappingProxyType: _reduce_mapping_proxy,
+    types.TracebackType: lambda value: Reduction(nothing, ()),
+    types.GetSetDescriptorType: lambda value: Reduction(getattr, (value.__objclass__, value.__name__)),
+    property: lambda value: Reduction(property, (value.fget, value.fset, value.fdel, value.__doc__)),
+    classmethod: lambda value: Reduction(classmethod, (value.__func__,)),
+    staticmethod: lambda value: Reduction(staticmethod, (value.__func__,)),
+    slice: layout.reduce_by_protocol,
+    weakref.ref: _reduce_weak_reference,
+    **{
+        type(getattr(kind(), name)()): _reduce_view(getattr(kind, name))
+        for kind in (dict, collections.OrderedDict)
+        for name in ("keys", "values", "items")
+    },
+}
+_OBJECTS: dict[type, libraries.Reducer] = {
+    type(functools.cache(len)): definitions.reduce_cached_function,
+    functools.cached_property: _reduce_cached_property,
+    typing.TypeVar: _reduce_type_variable,
+    **dict.fromkeys((weakref.WeakSet, weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_container),
+}
+
+
+def _has_only_bypassed_hooks(cls: type) -> bool:
+    """The hooks of a notebook's class are skipped: a plain notebook would not have called them."""
+    return cls not in copyreg.dispatch_table and all(
+        _HOOKS.isdisjoint(vars(owner))
+        or is_static(owner)
+        or is_dynamic(owner)
+        or (owner in _BYPASSED and (is_dynamic(cls) or owner is collections.Counter))
+        for owner in cls.__mro__
+    )
+
+
+class Traits(typing.NamedTuple):
+    """What is known of an object from its type."""
+
+    kind: Kind
+    reducer: Callable[[Any], Reduction | str]
+    dynamic: bool = False
+    opaque: bool = False
+    """C code holds its state, so that it can be changed in place only as far as its `__setstate__` can."""
+    guarded: bool = False
+    """A library's plain object, which stays where it is if it holds something that does."""
+
+
+def _stays(value: Any) -> Reduction:
+    raise CannotTravelError("it belongs to its process")
+
+
+def _reduce_tool(value: Any) -> Reduction | str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return layout.reduce_by_protocol(value)
+
+
+_known: dict[type, Traits] = {}
+
+
+def traits_of(cls: type) -> Traits:
+    traits = _known.get(cls)
+    if traits is None:
+        traits = _work_out(cls)
+        if not traits.dynamic and traits.kind is not Kind.PROXY and not is_users(str(cls.__module__)):
+            _known[cls] = traits
+    return traits
+
+
+def _work_out(cls: type) -> Traits:
+    by_protocol = layout.reduce_by_protocol
+    if issubclass(cls, Proxy):
+        return Traits(Kind.PROXY, _stays)
+    dynamic = is_dynamic(cls)
+    if issubclass(cls, _DEFINITIONS):
+        return Traits(Kind.DEFINITION, _stays, dynamic)
+    if cls in _VALUES:
+        return Traits(Kind.VALUE, _VALUES[cls])
+    if (reducer := _OBJECTS.get(cls) or libraries.reducer_for(cls)) is not None:
+        return Traits(Kind.OBJECT, reducer, dynamic)
+    names, base = libraries.lineage(cls), layout.base_of(cls)
+    if not names.isdisjoint(_PASSENGERS):
+        return Traits(Kind.PASSENGER, _stays)
+    if not dynamic and not names.isdisjoint(_LEAVES):
+        return Traits(Kind.LEAF, by_protocol)
+    if "numpy.ndarray" in names:
+        from nbray.cells.variables import arrays
+
+        return Traits(Kind.OBJECT, functools.partial(arrays.reduce_array, with_memory=True), dynamic)
+    if "IPython.InteractiveShell" in names:
+        return Traits(Kind.VALUE, lambda shell: Reduction(current_ipython, ()))
+    if layout.is_plain_error(cls):
+        return Traits(Kind.OBJECT, layout.reduce_error, dynamic)
+    if issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO):
+        return Traits(Kind.OBJECT, _stays, dynamic)
+    if base is not None and _has_only_bypassed_hooks(cls):
+        if hasattr(cls, "__del__"):  # Each copy would run it.
+            return Traits(Kind.OBJECT, _stays, dynamic)
+        simple = dynamic and base is object and all(_NOT_SIMPLE.isdisjoint(vars(owner)) for owner in cls.__mro__[:-1])
+        guarded = (
+            base is object
+            and any(not is_dynamic(owner) for owner in cls.__mro__[:-1])
+            and not is_users(str(cls.__module__))
+        )
+        return Traits(
+            Kind.SIMPLE if simple and not guarded else Kind.OBJECT,
+            functools.partial(layout.reduce_raw, base=base),
+            dynamic,
+            guarded=guarded,
+        )
+    if issubclass(cls, enum.Enum) or (
+        base is None and not dynamic and cls.__hash__ not in (None, object.__hash__) and "numpy.void" not in names
+    ):  # type: ignore[comparison-overlap]
+        return Traits(Kind.VALUE, by_protocol, dynamic)
+    if base is None and hasattr(cls, "__next__") and not issubclass(cls, io.IOBase):
+        return Traits(Kind.OBJECT, _reduce_tool if cls.__module__ == "itertools" else by_protocol, dynamic, opaque=True)
+    return Traits(Kind.OBJECT, by_protocol, dynamic, opaque=base is None)
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and issubclass(type(value), numpy.ndarray)
+
+
+def reduce(value: Any, traits: Traits, *, linked: bool) -> Reduction:
+    """Take an object apart, or raise. `linked` says that it has a uid, and that its memory travels beside it."""
+    if linked and traits.opaque and hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
+        raise CannotTravelError("an iterator cannot be moved forward in place")
+    if linked and is_array(value):
+        from nbray.cells.variables import arrays
+
+        found = arrays.reduce_array(value, with_memory=arrays.memory_of(value) is None)
+    else:
+        found = traits.reducer(value)
+    if isinstance(found, Reduction):
+        return found
+    module = pickle.whichmodule(value, found)  # type: ignore[attr-defined]
+    if module != "__main__" and lookup(module, found) is value:
+        return Reduction(lookup, (module, found))
+    if (base := layout.base_of(type(value))) is None:
+        raise CannotTravelError("it cannot be imported")
+    return layout.reduce_raw(value, base)
+
+
+def reduce_definition(value: Any, namespace: dict[str, Any]) -> Reduction:
+    if isinstance(value, type):
+        return definitions.reduce_class(value)
+    if isinstance(value, types.FunctionType):
+        return definitions.reduce_function(value, namespace)
+    if isinstance(value, types.CellType):
+        return definitions.reduce_cell(value)
+    return Reduction(types.ModuleType, (value.__name__,), dict(vars(value)), setter=definitions.update_attributes)
+
+
+_holds_nothing = set[type]()
+
+
+def holds_resource(value: Any, depth: int = 3) -> bool:
+    """Whether a library's object wraps a lock, a socket or the like, so that a copy of it would be no use."""
+    for part in (layout.dict_of(value) or {}).values():
+        cls = type(part)
+        if cls in layout.ATOMS or cls in _holds_nothing:
+            continue
+        traits = traits_of(cls)
+        if traits.guarded:
+            if depth and origin(part) is None and holds_resource(part, depth - 1):
+                return True
+        elif (traits.opaque or traits.reducer is _stays) and traits.kind is Kind.OBJECT and origin(part) is None:
+            try:
+                reduce(part, traits, linked=False)
+            except Exception:
+                return True
+            _holds_nothing.add(cls)
+    return False
+
+
+_indexes: dict[str, tuple[int, dict[int, str]]] = {}
+
+
+def _name_in(module_name: str, value: Any) -> str | None:
+    module = sys.modules.get(module_name)
+    if module is None or module_name in ("__main__", "builtins", "sys"):
+        return None
+    members = vars(module)
+    size, index = _indexes.get(module_name, (-1, {}))
+    if size != len(members):
+        index = {id(member): name for name, member in list(members.items())}
+        _indexes[module_name] = (len(members), index)
+    name = index.get(id(value))
+    return name if name is not None and members.get(name) is value else None
+
+
+def origin(value: Any) -> Reduction | None:
+    """How another process finds its own, if this is a module's singleton: a sentinel, `sys.stdout`, `plt.rcParams`."""
+    cls = type(value)
+    if (
+        cls is dict
+        and is_importable_module(
+            module := sys.modules.get(name) if type(name := value.get("__name__")) is str else None
+        )
+        and vars(module) is value
+    ):
+        return Reduction(lookup, (name, "__dict__"))
+    if cls in (list, dict) or hasattr(cls, "flush"):
+        for name in _OF_SYS:
+            if getattr(sys, name, None) is value:
+                return Reduction(lookup, ("sys", name))
+    if issubclass(cls, types.ModuleType):
+        importable = is_importable_module(value) or sys.modules["__main__"] is value
+        return Reduction(lookup, (value.__name__, "")) if importable else None
+    homes = [cls.__module__]
+    if issubclass(cls, type | types.FunctionType):
+        if isinstance(value, type) and is_static(value):
+            return Reduction(definitions.static_type, (value.__module__, value.__qualname__))
+        homes = [value.__module__, getattr(value, "__globals__", {}).get("__name__")]
+    elif callable(value) and not is_dynamic(cls):
+        homes.append((layout.dict_of(value) or {}).get("__module__"))
+    for home in homes:
+        while isinstance(home, str) and home:
+            if (name := _name_in(home, value)) is not None and not _is_notebooks(value):
+                return Reduction(lookup, (home, name))
+            home = home.rpartition(".")[0]
+    return None
+
+
+def _is_notebooks(value: Any) -> bool:
+    """A notebook's function that was put into a module is not found there by another process."""
+    return isinstance(value, types.FunctionType) and value.__globals__.get("__name__") == "__main__"
+
+
+def held(value: Any) -> list[Any]:
+    """The objects that it refers to directly, its `__dict__` among them."""
+    if isinstance(value, type):
+        return list(vars(value).values())
+    if type(value) is types.FunctionType:
+        value.__annotations__  # noqa: B018  They are made on first use.
+    own = layout.dict_of(value)
+    parts = gc.get_referents(value) if own is None else [own, *gc.get_referents(value)]
+    if is_array(value):
+        from nbray.cells.variables import arrays
+
+        parts += arrays.held(value)
+    return parts
+
+
+def memory_of(value: Any) -> memoryview | None:
+    """The bytes that travel beside its record, in chunks."""
+    if is_array(value):
+        from nbray.cells.variables import arrays
+
+        return arrays.memory_of(value)
+    return libraries.memory_of(value)
+
+
+@contextlib.contextmanager
+def writable_memory(value: Any) -> Iterator[memoryview]:
+    locked = is_array(value) and not value.flags.writeable
+    if locked:
+        from nbray.cells.variables import arrays
+
+        arrays.unlock(value)
+    try:
+        memory = memory_of(value)
+        if memory is None:
+            raise layout.CannotPatchError("its memory has gaps")
+        yield memory
+    finally:
+        if locked:
+            value.flags.writeable = False
