@@ -48,6 +48,8 @@ class Client:
         """What this process's tasks inherit: environment variables, and perhaps a placement group."""
         self.blocking: Callable[[], AbstractContextManager[object]] = nullcontext
         """Entered around each wait for other tasks. A worker gives back its CPU in it."""
+        self.new_queue: Callable[[], SimpleQueue[Any]] = SimpleQueue
+        """What a wait sleeps on. Ray gives a CPU back only inside its own calls, so there a task sleeps inside Ray."""
         self.inboxes: dict[TaskId, Stream] = {}
         self.exports: WeakValueDictionary[bytes, ObjectRef[Any]] = WeakValueDictionary()
         """Pickled functions and classes, by the hash of their content."""
@@ -84,7 +86,7 @@ class Client:
     def ask(self, request: m.Request, kind: type[T] | UnionType | None) -> T:
         """The reply, decoded as `kind`."""
         self.holds.release_dead()  # the answer may depend on what has been dropped
-        replies = SimpleQueue[m.Reply]()
+        replies: SimpleQueue[m.Reply] = self.new_queue()
         try:
             self.follow(request, replies.put)
             reply = replies.get()
@@ -152,7 +154,7 @@ class Client:
         pending = {id(target): target for target in targets if target.outcome is None}
         if len(pending) <= spare:
             return
-        bell = SimpleQueue[None]()
+        bell = self.new_queue()
 
         def arrived(target: Slot | Stream) -> None:
             pending.pop(id(target), None)
