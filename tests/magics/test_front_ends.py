@@ -1,0 +1,93 @@
+"""The tour, and the magics outside a live Jupyter kernel's usual company."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.kernels import Kernel
+from tests.servers import serve_on_ray
+
+NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+TOUR = NOTEBOOKS / "01-tour.ipynb"
+
+
+@pytest.fixture
+def environment(tmp_path):
+    return {name: value for name, value in os.environ.items() if not name.startswith("NBRAY_")} | {
+        "IPYTHONDIR": str(tmp_path / "ipython")
+    }
+
+
+def test_the_tour_is_stored_without_outputs():
+    assert not any(cell.get("outputs") for cell in nbformat.read(TOUR, as_version=4).cells)
+
+
+@pytest.mark.parametrize("link", ["private", "served"])
+def test_the_tour_fits_a_model_remotely_and_uses_it_locally(link, server, environment):
+    command = [sys.executable, NOTEBOOKS / "run.py", TOUR]
+    env = environment | (server.env if link == "served" else {})
+    run = subprocess.run(command, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert run.stderr == ""
+    assert "100 trees: 9" in run.stdout and "<Figure size 500x250 with 1 Axes>" in run.stdout
+    digits = [
+        line.partition(":")[2].strip() for line in run.stdout.splitlines() if line.startswith(("predicted", "truth"))
+    ]
+    assert digits == ["[2 8 2 6 6 7 1 9 8 5 2 8]"] * 2
+
+
+def test_nbclient_keeps_a_job_s_output_and_stops_at_a_remote_error(environment, tmp_path):
+    cells = ["%load_ext nbray", "%%remote --bg\nprint('from the job')", "%nbray wait", "%%remote\n1 / 0", "'never'"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
+    with pytest.raises(Exception, match="ZeroDivisionError"):
+        NotebookClient(notebook, timeout=60).execute(env=environment, cwd=str(tmp_path))
+    assert notebook.cells[1].outputs[-1]["data"]["text/plain"] == "from the job\n"
+    assert notebook.cells[4].outputs == []
+
+
+def test_terminal_ipython(environment, tmp_path):
+    pexpect = pytest.importorskip("pexpect")
+    arguments = ["-m", "IPython", "--simple-prompt", "--no-banner", "--colors=nocolor"]
+    terminal = pexpect.spawn(sys.executable, arguments, env=environment, cwd=tmp_path, encoding="utf-8", timeout=60)
+
+    def enter(number, text, *expected):
+        terminal.expect_exact(f"In [{number}]:")
+        terminal.sendline(text)
+        for each in expected:
+            terminal.expect_exact(each)
+
+    try:
+        enter(1, "%load_ext nbray")
+        enter(2, "x = 20")
+        enter(3, "%%remote\ny = x + 1\nprint('a' + 'b')\ny * 2\n", "ab", "Out[3]: 42")
+        enter(4, "_ + y", "Out[4]: 63")
+        enter(5, "%%remote\n1 / 0\n", "ZeroDivisionError: division by zero")
+        enter(6, "%%remote\nprint('sleep' + 'ing'); __import__('time').sleep(600)\n", "sleeping")
+        terminal.sendintr()
+        terminal.expect_exact("KeyboardInterrupt")
+        enter(7, "%remote input('na' + 'me?').upper()", "name?")
+        terminal.sendline("ada")
+        terminal.expect_exact("Out[7]: 'ADA'")
+        enter(8, "%%remote --bg\nprint('from' + ' the job'); z = 5\n", "from the job")
+        terminal.sendline("z + 100")
+        terminal.expect_exact("Out[9]: 105")
+    finally:
+        terminal.close(force=True)
+
+
+def test_a_cell_its_output_and_the_stop_button_on_ray(tmp_path, gate):
+    with serve_on_ray(cwd=tmp_path) as server, Kernel(env=server.env) as kernel:
+        kernel.check("%load_ext nbray\nb = a = [1]")
+        result = kernel.run("%%remote\na.append(2)\nprint(1)\n!echo 2\ndisplay(3)\nint(input())", inputs=["4"])
+        assert result.text.split() == list("1234")
+        assert kernel.check("b") == "[1, 2]"
+        stopped = kernel.start(f"%%remote\nkept = 5\nprint('running')\n{gate.wait}").wait_for("running")
+        kernel.interrupt()
+        assert stopped.wait().reply["ename"] == "KeyboardInterrupt"
+        kernel.check("%%remote --each n=[1, 2] --into out\nn * kept")
+        assert kernel.check("%%remote\nout") == "[5, 10]"

@@ -1,0 +1,127 @@
+def test_a_job_returns_at_once_and_its_output_keeps_arriving_under_its_cell(kernel, gate):
+    job = kernel.run(f"%%remote --bg train\nprint('<early>')\n{gate.wait}\nloss = 0.5\n'done'")
+    job.wait_for("<early>")
+    assert "&lt;early&gt;" in job.outputs[0]["data"]["text/html"]
+    assert kernel.check("%nbray jobs").splitlines()[-1].split()[:3] == ["train", "main", "running"]
+    gate.open()
+    assert kernel.check("%nbray wait train") == ""
+    assert job.text == "<early>\n'done'"
+    assert "finished" in job.status and "received loss" in job.status
+    assert kernel.check("loss") == "0.5"
+
+
+def test_a_cell_that_reads_a_job_s_variable_waits_and_others_do_not(kernel, gate):
+    kernel.check(f"%%remote --bg slow\n{gate.wait}\nvalue = 7")
+    assert kernel.check("1 + 1") == "2"
+    reader = kernel.start("value").wait_for("Waiting for the job slow")
+    gate.open()
+    assert reader.wait().text == "7"
+
+
+def test_stopping_a_cell_that_waits_for_a_job_does_not_run_it_on_the_old_value(local, gate):
+    local.check("value = 'old'")
+    local.check(f"%%remote --bg\n{gate.wait}\nvalue = 'new'")
+    reader = local.start("print(value)").wait_for("Waiting for")
+    local.interrupt()
+    assert reader.wait().kinds == ["error"] and reader.reply["ename"] == "KeyboardInterrupt"
+    gate.open()
+    assert local.check("value") == "'new'"
+
+
+def test_later_cells_for_the_same_shell_queue_and_say_so(kernel, gate):
+    kernel.check(f"%%remote --bg first\n{gate.wait}\na = 1")
+    second = kernel.run("%%remote --bg second\nb = a + 1")
+    assert "queued behind first" in second.status
+    third = kernel.start("%%remote\nb + 1").wait_for("Waiting for the jobs")
+    gate.open()
+    assert third.wait().text == "3"
+
+
+def test_a_name_bound_since_the_job_began_keeps_the_newer_value(local, gate):
+    local.check(f"%%remote --bg\n{gate.wait}\nx = 'job'\ny = 'job'")
+    local.check("x = 'mine'")
+    gate.open()
+    local.check("%nbray wait")
+    assert local.check("x, y") == local.check("%%remote\nx, y") == "('mine', 'job')"
+
+
+def test_wait_raises_a_job_s_error_once(local):
+    job = local.run("%%remote --bg broken\n1 / 0")
+    result = local.run("%nbray wait")
+    assert result.reply["ename"] == "ZeroDivisionError" and "1 / 0" in result.traceback
+    assert "ZeroDivisionError" in job.text and "failed" in job.status
+    assert local.run("%nbray wait").ok
+
+
+def test_cancel_stops_running_and_queued_jobs(kernel, gate):
+    running = kernel.run(f"%%remote --bg running\nkept = 1\nprint('begun')\n{gate.wait}").wait_for("begun")
+    queued = kernel.run("%%remote --bg queued\nnever = 1")
+    kernel.check("%nbray cancel")
+    kernel.check("%nbray wait")
+    assert "cancelled" in running.status and "cancelled" in queued.status
+    assert kernel.check("%%remote\nkept, 'never' in globals()") == "(1, False)"
+
+
+def test_a_job_that_ignores_cancel_is_not_called_cancelled(local, gate):
+    local.run(f"%%remote --bg stubborn\n{gate.wait_stubbornly}").wait_for("waiting")
+    assert local.check("%nbray cancel stubborn").startswith("stubborn: still stopping")
+    local.check("%nbray restart")
+    assert local.check("%%remote\n1") == "1"
+
+
+def test_a_job_times_out(local, gate):
+    local.check(f"%%remote --bg late --timeout 100ms\n{gate.wait}")
+    assert local.run("%nbray wait late").reply["ename"] == "TimeoutError"
+
+
+def test_a_job_s_plot_and_bar_are_drawn(local):
+    cell = "import matplotlib.pyplot as plt\nfrom tqdm import trange\nplt.plot(list(trange(3)));"
+    job = local.run(f"%%remote --bg\n{cell}")
+    local.check("%nbray wait")
+    assert "3/3" in job.text and '<img src="data:image/png' in job.outputs[0]["data"]["text/html"]
+
+
+def test_a_job_cannot_ask_for_input(local):
+    local.check("%%remote --bg\ninput()")
+    assert local.run("%nbray wait").reply["ename"] == "EOFError"
+
+
+def test_a_job_whose_shell_dies_says_why(local):
+    local.check("%%remote --bg\nimport os; os._exit(9)")
+    assert "code 9" in local.run("%nbray wait").error["evalue"]
+    assert local.check("%%remote\n1") == "1"
+
+
+def test_each_binds_the_results_in_order_and_changes_no_variable(kernel):
+    kernel.check("base = [10]\nn = 'mine'")
+    result = kernel.run("%%remote --each n=[3, 1, 2] --into totals\nbase.append(n)\nprint(n)\nsum(base)")
+    assert [output["text"] for output in result.outputs if "text" in output] == ["3\n1\n2\n"]
+    assert kernel.check("totals, base, n") == "([13, 11, 12], [10], 'mine')"
+
+
+def test_each_runs_its_copies_at_the_same_time_with_distinct_seeds(separate, tmp_path):
+    separate.check(f"import random, pathlib, time\nrandom.seed(0)\nfolder = pathlib.Path({str(tmp_path)!r})")
+    meet = "(folder / str(i)).touch()\nwhile len(list(folder.iterdir())) < 2: time.sleep(0.01)"
+    separate.check(f"%%remote --each i=range(2) --into draws\n{meet}\nrandom.random()")
+    assert separate.check("len(set(draws))") == "2"
+
+
+def test_each_takes_more_values_than_it_runs_at_once_and_none(local):
+    local.check("%%remote --each i=range(50) --into squares\ni * i")
+    assert local.check("squares == [i * i for i in range(50)]") == "True"
+    local.check("%%remote --each i=[] --into nothing\ni")
+    assert local.check("nothing") == "[]"
+
+
+def test_a_failing_copy_is_named_and_stops_the_others(local, gate):
+    result = local.run(f"%%remote --each d=[0, 1] --into out\n1 / d\n{gate.wait}")
+    assert result.reply["ename"] == "ZeroDivisionError" and "d=0" in result.traceback
+    assert local.check("'out' in globals()") == "False"
+
+
+def test_the_stop_button_stops_the_copies(local, gate):
+    result = local.start(f"%%remote --each i=range(3) --into out\n{gate.wait_stubbornly}").wait_for("waiting")
+    local.interrupt()
+    assert result.wait().reply["ename"] == "KeyboardInterrupt"
+    local.check("%%remote --each i=range(3) --into out\ni")
+    assert local.check("out") == "[0, 1, 2]"
