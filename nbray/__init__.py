@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from nbray import actor, exceptions, state, util, widgets
+    from nbray import actor, data, exceptions, state, util, widgets
     from nbray.api import (
         ObjectRef,
         ObjectRefGenerator,
@@ -35,14 +35,20 @@ if TYPE_CHECKING:
         shutdown,
         wait,
     )
+    from nbray.util.completion import as_completed
+    from nbray.util.executor import Executor
+    from nbray.util.mapping import map
 
 __all__ = [
+    "Executor",
     "ObjectRef",
     "ObjectRefGenerator",
     "actor",
+    "as_completed",
     "available_resources",
     "cancel",
     "cluster_resources",
+    "data",
     "exceptions",
     "get",
     "get_actor",
@@ -51,6 +57,7 @@ __all__ = [
     "init",
     "is_initialized",
     "kill",
+    "map",
     "method",
     "nodes",
     "put",
@@ -62,7 +69,8 @@ __all__ = [
     "widgets",
 ]
 
-_MODULES = ("actor", "exceptions", "state", "util", "widgets")
+_MODULES = ("actor", "data", "exceptions", "state", "util", "widgets")
+_ADAPTERS = {"Executor": "nbray.util.executor", "as_completed": "nbray.util.completion", "map": "nbray.util.mapping"}
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
@@ -82,5 +90,5 @@ if not TYPE_CHECKING:
             return import_module("nbray.wire.version").VERSION
         if name not in __all__:
             raise AttributeError(f"module 'nbray' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module("nbray.api"), name)
+        value = globals()[name] = getattr(import_module(_ADAPTERS.get(name, "nbray.api")), name)
         return value

@@ -1,0 +1,66 @@
+"""How a list of elements becomes a batch."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+
+@cache
+def _numpy() -> Any:
+    return import_module("numpy") if find_spec("numpy") else None
+
+
+def stack(elements: Sequence[Any], place: str = "element") -> Any:
+    """Arrays, tensors and numbers gain a first axis; tuples, dicts and dataclasses are stacked field by field."""
+    first = elements[0]
+    kinds = set(map(type, elements))
+
+    def all_are(*classes: type) -> bool:
+        return all(issubclass(kind, classes) for kind in kinds)
+
+    if all_are(str, bytes):
+        return list(elements)
+    if all_are(tuple):
+        _require_same("lengths", [len(element) for element in elements], place)
+        fields = [stack(field, f"{place}[{at}]") for at, field in enumerate(zip(*elements, strict=True))]
+        return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
+    if all_are(Mapping):
+        _require_same("keys", [element.keys() for element in elements], place)
+        return {key: stack([element[key] for element in elements], f"{place}[{key!r}]") for key in first}
+    if len(kinds) == 1 and dataclasses.is_dataclass(type(first)):
+        batch = copy(first)
+        for name in [field.name for field in dataclasses.fields(first)]:
+            object.__setattr__(batch, name, stack([getattr(e, name) for e in elements], f"{place}.{name}"))
+        return batch
+    if (torch := sys.modules.get("torch")) and all_are(torch.Tensor):
+        _require_same("shapes", [tuple(element.shape) for element in elements], place)
+        return torch.stack(list(elements))
+    if (numpy := _numpy()) is None:
+        return list(elements)
+    if all_are(numpy.ndarray):
+        _require_same("shapes", [element.shape for element in elements], place)
+        return numpy.ma.stack(elements) if any(hasattr(kind, "mask") for kind in kinds) else numpy.stack(elements)
+    if all_are(int, float, complex, numpy.generic):
+        return numpy.array(elements)
+    if all_are(list) and len(set(map(len, elements))) == 1:
+        inner = set(map(type, chain.from_iterable(elements)))
+        if inner and all(issubclass(kind, Number) for kind in inner):
+            return numpy.array(elements)
+    return list(elements)
+
+
+def _require_same(what: str, values: list[Any], place: str) -> None:
+    for value in values:
+        if value != values[0]:
+            one, other = (list(v) if what == "keys" else v for v in (values[0], value))
+            raise ValueError(
+                f"batch cannot stack {place}: it has the {what} {one} and {other}. Make them the same with map, "
+                "or give batch a function of the list of elements, such as collate=list."
+            )
