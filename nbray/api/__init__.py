@@ -3,8 +3,9 @@
 from nbray.api.actors import get_actor, kill, method
 from nbray.api.connection import connection_info, current_connection, init, is_initialized, shutdown
 from nbray.api.decorator import remote
+from nbray.api.files import get_file, put_file
 from nbray.api.generators import ObjectRefGenerator
-from nbray.api.objects import cancel, get, put, wait
+from nbray.api.objects import cancel, get, get_object, put, wait
 from nbray.api.runtime import available_resources, cluster_resources, get_gpu_ids, get_runtime_context, nodes
 from nbray.client.refs import ObjectRef
 
@@ -18,7 +19,9 @@ __all__ = [
     "current_connection",
     "get",
     "get_actor",
+    "get_file",
     "get_gpu_ids",
+    "get_object",
     "get_runtime_context",
     "init",
     "is_initialized",
@@ -26,6 +29,7 @@ __all__ = [
     "method",
     "nodes",
     "put",
+    "put_file",
     "remote",
     "shutdown",
     "wait",

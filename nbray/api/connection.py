@@ -13,8 +13,9 @@ from nbray.api import options
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.console import Console
+from nbray.client.tokens import Token
 from nbray.wire import records
-from nbray.wire.messages import Hello
+from nbray.wire.messages import EndSession, Hello
 from nbray.wire.records import Needs, ServerConfig
 from nbray.wire.units import format_size
 from nbray.wire.version import PROTOCOL, PYTHON, VERSION
@@ -33,7 +34,7 @@ class ConnectionInfo(records.ConnectionInfo, frozen=True, kw_only=True):
             "Server": f"private, on {self.host}" if self.private else f"{self.address} ({self.host})",
             "Versions": f"nbray {self.version}, Python {self.python}",
             "Engine": self.engine,
-            "Session": self.session,
+            "Session": f"{self.session_name} ({self.session})" if self.session_name else self.session,
             "Clients": str(self.clients),
             "Resources": ", ".join(amounts),
         }
@@ -68,7 +69,8 @@ class _Settings:
     namespace: str
     env_vars: tuple[tuple[str, str], ...]
     log_to_driver: bool
-    token: str | None = field(repr=False, compare=False)
+    session: str
+    token: Token = field(compare=False)
 
 
 _lock = threading.RLock()
@@ -86,6 +88,7 @@ def init(
     object_store_memory: int | str | None = None,
     runtime_env: Mapping[str, Any] | None = None,
     namespace: str | None = None,
+    session: str | None = None,
     token: str | None = None,
     ignore_reinit_error: bool = False,
     include_dashboard: bool | None = None,
@@ -96,12 +99,16 @@ def init(
 
         nbray.init(num_cpus=4)
         nbray.init("nbray://127.0.0.1:10101")
+        nbray.init("ssh://me@gpu-box", session="thesis")
 
-    `address` defaults to NBRAY_ADDRESS, and then to "local". The resources describe a private server. `token` defaults
-    to NBRAY_TOKEN. A second call with the same arguments changes nothing. `include_dashboard` and `logging_level` are
-    accepted for Ray programs: nbray has no web dashboard, and logs nothing.
+    `address` may also be a profile of `nbray login`. It defaults to NBRAY_ADDRESS, and then to "local". The resources
+    describe a private server. `session` makes or attaches a named session, which outlives this process; it also takes
+    a session's id. `token` defaults to NBRAY_TOKEN, and then to the profile's. A second call with the same arguments
+    changes nothing. `include_dashboard` and `logging_level` are accepted for Ray programs: nbray has no web dashboard,
+    and logs nothing.
     """
     global _settings
+    token = Token(token or "")
     if context.worker is not None:
         return connection_info()
     settings = _Settings(
@@ -110,6 +117,7 @@ def init(
         namespace or "",
         options.env_vars(runtime_env),
         log_to_driver,
+        _session_name(session),
         token,
     )
     with _lock:
@@ -125,32 +133,42 @@ def init(
         return connection_info()
 
 
+def _session_name(session: object) -> str:
+    if session is None:
+        return ""
+    if not isinstance(session, str) or not 0 < len(session.strip()) <= 200 or not session.strip().isprintable():
+        raise ValueError(f"session takes a name of 1 to 200 printable characters, or a session's id, not {session!r}.")
+    return session.strip()
+
+
 def _connect(settings: _Settings) -> Client:
     hello = Hello(
-        protocol=PROTOCOL, version=VERSION, python=PYTHON, address=settings.address, namespace=settings.namespace
+        protocol=PROTOCOL,
+        version=VERSION,
+        python=PYTHON,
+        address=settings.address,
+        namespace=settings.namespace,
+        session=settings.session,
     )
     console = Console(settings.log_to_driver)
     try:
         if settings.address == "local":
             from nbray.client import private
 
+            if settings.session:
+                raise ValueError(
+                    f"The session {settings.session!r} needs a server that outlives this process, and a private one "
+                    "does not. Start `nbray serve` and give its URL, or use ssh://user@host."
+                )
             return private.connect(settings.config, hello, console)
-        from nbray.client import address, remote, tokens
+        from nbray.client import remote
 
         if settings.config != ServerConfig():
             raise ValueError(
                 "num_cpus, num_gpus, resources and object_store_memory describe a private server. "
-                f"For {settings.address}, give them to `nbray serve`."
+                "For any other, give them to `nbray serve`."
             )
-        url = address.parse(settings.address)
-        if not url.is_loopback:
-            raise ConnectionError(
-                f"nbray does not send a token to {url} unencrypted. Use a tunnel: "
-                f"ssh -L {url.port}:127.0.0.1:{url.port} {url.host}, and connect to nbray://127.0.0.1:{url.port}."
-            )
-        hello.address = str(url)
-        token = (settings.token or os.environ.get("NBRAY_TOKEN", "")).strip() or tokens.kept()
-        return remote.connect(url, token, hello, console)
+        return remote.connect(settings.address, settings.token, hello, console)
     except BaseException:
         console.close()
         raise
@@ -189,14 +207,19 @@ def is_initialized() -> bool:
     return context.client is not None and context.client.lost is None
 
 
-def shutdown() -> None:
-    """Ends the session: its tasks stop, and its objects and actors go. A private server exits."""
+def shutdown(*, end_session: bool = False) -> None:
+    """Ends the session: its tasks stop, and its objects and actors go. A private server exits.
+
+    A named session is only left, and goes on with its work, unless `end_session` is true.
+    """
     global _settings, _info
     if context.worker is not None:
         return
     with _lock:
         client, context.client, _settings, _info = context.client, None, None, None
         if client is not None:
+            if end_session and client.info.session_name:
+                client.send_quietly(EndSession())
             client.close()
 
 

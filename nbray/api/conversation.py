@@ -1,15 +1,16 @@
 """A call that talks with its caller while it runs. A notebook cell is one."""
 
-from typing import Any
+from typing import Any, Self
 
 from nbray.api.actors import ActorMethod
+from nbray.api.connection import connected
 from nbray.api.functions import RemoteFunction
 from nbray.api.generators import ObjectRefGenerator
 from nbray.client import context
 from nbray.client.context import Call
-from nbray.client.refs import ObjectRef
+from nbray.client.refs import ObjectRef, Stream
 from nbray.exceptions import GetTimeoutError
-from nbray.wire.messages import Tell
+from nbray.wire.messages import Keep, ListKept, Resume, Tell
 
 __all__ = ["Call", "Conversation", "caller"]
 
@@ -49,6 +50,27 @@ class Conversation:
         client = self.result.client
         payload, _kept = client.pack(value)
         client.send(Tell(self.result.id, client.holds.mint(), payload))
+
+    def keep(self, label: bytes) -> None:
+        """Until `keep(b"")`, the session's next client inherits this call and what has not been read of it.
+
+        Of that, the newest 16 MiB are kept while no client is connected.
+        """
+        if not self.result.client.info.private:
+            self.result.client.send_quietly(Keep(self.result.id, label))
+
+    @classmethod
+    def inherited(cls) -> list[tuple[bytes, Self]]:
+        """The calls that earlier clients kept, oldest first, with their labels. Each is given out once."""
+        client, found = connected(), []
+        left: list[tuple[int, bytes]] = client.ask(ListKept(), list[tuple[int, bytes]]) if client.info.resumed else []
+        for task, label in left:
+            talk = cls.__new__(cls)
+            talk.result = client.holds.new_ref(task)
+            talk._stream = talk.result.slot.stream = Stream()
+            client.send(Resume(task))
+            found.append((label, talk))
+        return found
 
 
 def caller() -> Call:

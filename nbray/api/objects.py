@@ -1,4 +1,4 @@
-"""`put`, `get`, `wait` and `cancel`."""
+"""`put`, `get`, `get_object`, `wait` and `cancel`."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
@@ -9,7 +9,7 @@ from nbray.api.generators import ObjectRefGenerator
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Slot, Stream
 from nbray.exceptions import GetTimeoutError, ObjectLostError
-from nbray.wire.messages import Cancel
+from nbray.wire.messages import Cancel, FindObject, NameObject
 from nbray.wire.records import Failure
 from nbray.wire.serialization import serialize
 
@@ -19,8 +19,13 @@ W = TypeVar("W", bound=ObjectRef[Any] | ObjectRefGenerator[Any])
 _LONGEST_TIMEOUT = 1e8
 
 
-def put(value: T) -> ObjectRef[T]:
-    """Copies a value to the server, so that many tasks can share it. Later changes to it do not reach the copy."""
+def put(value: T, name: str | None = None) -> ObjectRef[T]:
+    """Copies a value to the server, so that many tasks can share it. Later changes to it do not reach the copy.
+
+    With a name it lives as long as the session, or until the name is used again, and `get_object` finds it.
+    """
+    if name is not None:
+        _check_name(name)
     if isinstance(value, ObjectRef):
         raise TypeError("Calling 'put' on an ObjectRef is not allowed. To store the ref itself, wrap it in a list.")
     client = connected()
@@ -28,7 +33,22 @@ def put(value: T) -> ObjectRef[T]:
         serialized = serialize(value)
     except Exception as error:  # pickling runs the user's code
         raise unpicklable(f"this {type(value).__name__}", error) from None
-    return client.put(client.pack_serialized(serialized))
+    ref: ObjectRef[T] = client.put(client.pack_serialized(serialized))
+    if name is not None:
+        client.send(NameObject(name, ref.id))
+    return ref
+
+
+def get_object(name: str) -> ObjectRef[Any]:
+    """The ref of what `put(value, name=name)` stored in this session. Raises ValueError if there is none."""
+    _check_name(name)
+    client = connected()
+    return client.held(client.ask(FindObject(name), int))
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"An object's name is a string that is not empty, not {name!r}.")
 
 
 def _slot(client: Client, ref: object, caller: str) -> Slot:

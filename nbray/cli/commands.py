@@ -1,13 +1,16 @@
 """The commands and their flags."""
 
 import asyncio
-import ipaddress
 import json
 import os
+from pathlib import Path
 
 import click
 
 from nbray.api.options import server_config
+from nbray.cli.access import login, status
+from nbray.cli.doctor import doctor
+from nbray.cli.identity import choose_identity
 from nbray.client import tokens
 from nbray.wire.datapath import DEFAULT_PORT
 from nbray.wire.units import parse_duration, parse_size
@@ -18,20 +21,17 @@ from nbray.wire.version import VERSION
 @click.version_option(VERSION)
 def main() -> None:
     """Run notebook cells and Python functions in other processes and on other machines."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 
-def _loopback(host: str) -> str:
-    host = host.strip().strip("[]")
-    if host != "localhost" and not ipaddress.ip_address(host).is_loopback:
-        raise ValueError(
-            "the server listens only on loopback, because its link is not encrypted. "
-            f"From another machine, use a tunnel: ssh -L {DEFAULT_PORT}:127.0.0.1:{DEFAULT_PORT} HOST"
-        )
-    return host
+for command in (login, status, doctor):
+    main.add_command(command)
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @main.command(context_settings={"show_default": True})
-@click.option("--host", default="127.0.0.1", type=_loopback, metavar="HOST", help="The address to listen on.")
+@click.option("--host", default="127.0.0.1", metavar="HOST", help="Where to listen. Beyond loopback, TLS is on.")
 @click.option("--port", default=DEFAULT_PORT, type=click.IntRange(0, 65535), help="0 picks a free one.")
 @click.option("--num-cpus", type=float, metavar="N", help="CPUs to share out.  [default: all]")
 @click.option("--num-gpus", type=float, metavar="N", help="GPUs to share out.  [default: all]")
@@ -40,6 +40,10 @@ def _loopback(host: str) -> str:
 @click.option(
     "--session-ttl", default="24h", type=parse_duration, metavar="TIME", help="How long a deserted session lasts."
 )
+@click.option("--max-clients", default=256, type=click.IntRange(1), metavar="N", help="How many may be connected.")
+@click.option("--tls", is_flag=True, help="Use TLS on loopback too.")
+@click.option("--tls-cert", type=_FILE, help="A certificate, in PEM.  [default: one that is made once and kept]")
+@click.option("--tls-key", type=_FILE, help="Its private key.")
 @click.option("--ray", metavar="ADDRESS", help="Run the work on this Ray cluster: auto, host:port, or local to try it.")
 def serve(
     host: str,
@@ -49,6 +53,10 @@ def serve(
     resources: dict[str, float] | None,
     object_store_memory: int | None,
     session_ttl: float,
+    max_clients: int,
+    tls: bool,
+    tls_cert: Path | None,
+    tls_key: Path | None,
     ray: str | None,
 ) -> None:
     """Start a server, and print its URL.
@@ -57,10 +65,10 @@ def serve(
     """
     # Workers are started by exec, so gRPC need not stop its threads around each fork.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from nbray.server import public
 
     token = os.environ.pop("NBRAY_TOKEN", "").strip()
+    host = host.strip().strip("[]")
 
     def announce(url: str) -> None:
         click.echo(url)
@@ -73,7 +81,9 @@ def serve(
                 host=host,
                 port=port,
                 token=token or tokens.keep(),
+                identity=choose_identity(host, tls, tls_cert, tls_key),
                 config=config,
+                max_clients=max_clients,
                 session_ttl=max(session_ttl, 0.1),
                 ray_address=ray and ray.strip(),
                 announce=announce,

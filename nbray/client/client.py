@@ -21,7 +21,7 @@ from nbray.client.refs import ObjectRef, Slot, Stream
 from nbray.wire import messages as m
 from nbray.wire.errors import to_exception
 from nbray.wire.framing import encode
-from nbray.wire.records import Blob, Failure, Needs, ObjectId, Payload, TaskId
+from nbray.wire.records import ID_BITS, Blob, Failure, Needs, ObjectId, Payload, TaskId
 from nbray.wire.serialization import ATOMS, INLINE_LIMIT, Serialized, serialize
 
 if TYPE_CHECKING:
@@ -55,7 +55,9 @@ class Client:
         """Pickled functions and classes, by the hash of their content."""
         self.pickled_by_hand: set[ObjectRef[Any]] = set()
         self._replies: dict[int, Callable[[m.Reply], None]] = {}
-        self._request_numbers = count(1)
+        self._request_numbers = count(
+            welcome.peer << ID_BITS
+        )  # an earlier client of the session may have left some open
         self._waiters_lock = threading.RLock()
 
     def start(self) -> None:
@@ -276,7 +278,7 @@ class Client:
         self.holds.close()
 
     def close(self) -> None:
-        """Ends the session."""
+        """Ends the session, unless it has a name."""
         self.send_quietly(m.Goodbye())
         self._lose("The connection was closed by nbray.shutdown().")
         self.console.close()

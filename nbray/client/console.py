@@ -22,22 +22,40 @@ class Console:
     def __init__(self, enabled: bool) -> None:
         self.origin = 0
         """The number of the current cell. Outside IPython there is only one."""
+        self.idle = False
+        """Whether IPython is between two cells."""
         self._enabled = enabled
         self._cells: dict[int, _Cell] = {}
         self._bars = Bars()
         self._shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         if self._shell is not None:
             self._shell.events.register("pre_run_cell", self._begin_cell)
+            self._shell.events.register("post_run_cell", self._end_cell)
         self._begin_cell()
 
     def _begin_cell(self, _: object = None) -> None:
         self._cells[self.origin + 1] = _Cell(copy_context(), sys.stdout, sys.stderr)
         self.origin += 1
+        self.idle = False
         self._cells.pop(self.origin - _MOST_CELLS, None)
 
+    def _end_cell(self, _: object = None) -> None:
+        self.idle = True
+
+    def follow(self, earlier_clients: int) -> None:
+        """Numbers the cells apart from those of the session's earlier clients, whose tasks may still print."""
+        origin = earlier_clients << 32 | self.origin
+        self._cells, self.origin = {origin: self._cells[self.origin]}, origin
+
+    def notice(self, text: str) -> None:
+        """A line of nbray's own, under the current cell."""
+        self._show(Output(0, self.origin, "stderr", f"nbray: {text}\n"))
+
     def show(self, message: Output | Bar) -> None:
-        if not self._enabled:
-            return
+        if self._enabled:
+            self._show(message)
+
+    def _show(self, message: Output | Bar) -> None:
         cell = self._cells.get(message.origin) or self._cells[self.origin]
         # The streams are the user's to close or replace, and the link's thread must outlive that.
         with suppress(Exception):
@@ -50,4 +68,5 @@ class Console:
     def close(self) -> None:
         if self._shell is not None:
             self._shell.events.unregister("pre_run_cell", self._begin_cell)
+            self._shell.events.unregister("post_run_cell", self._end_cell)
             self._shell = None

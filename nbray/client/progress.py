@@ -1,31 +1,54 @@
 """The bar of a long transfer."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 DELAY = 0.5
 
 
-@contextmanager
-def transfer_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each number of bytes moved. A short transfer shows, and imports, nothing."""
-    start = time.monotonic()
-    moved = 0
-    bar: Any = None
+class Progress:
+    """A short transfer shows, and imports, nothing."""
 
-    def advance(size: int) -> None:
-        nonlocal moved, bar
-        moved += size
-        if bar is not None:
-            bar.update(size)
-        elif moved < total and time.monotonic() - start > DELAY:
+    def __init__(self, description: str, total: int, outer: "Progress | None") -> None:
+        self._description, self._total, self._outer = description, total, outer
+        self._base: int = outer.moved if outer else 0
+        self._start = time.monotonic()
+        self._bar: Any = None
+        self.moved: int = 0
+
+    def reach(self, moved: int) -> None:
+        self.moved = moved = max(self.moved, min(moved, self._total))
+        if self._outer is not None:
+            self._outer.reach(self._base + moved)
+        elif self._bar is not None:
+            self._bar.update(moved - self._bar.n)
+        elif moved < self._total and time.monotonic() - self._start > DELAY:
             from tqdm.auto import tqdm
 
-            bar = stack.enter_context(
-                tqdm(desc=description, total=total, initial=moved, unit="B", unit_scale=True, leave=False)
+            self._bar = tqdm(
+                desc=self._description, total=self._total, initial=moved, unit="B", unit_scale=True, leave=False
             )
 
-    with ExitStack() as stack:
-        yield advance
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+_current = ContextVar[Progress | None]("nbray_progress", default=None)
+
+
+@contextmanager
+def transfer_bar(description: str, total: int, whole: bool = False) -> Iterator[Progress]:
+    """Inside a `whole` one, other transfers are its parts, and advance its bar in place of drawing their own."""
+    outer = _current.get()
+    progress = Progress(description, total, outer)
+    try:
+        if whole:
+            _current.set(progress)
+        yield progress
+    finally:
+        _current.set(outer)
+        progress.close()

@@ -1,33 +1,38 @@
-"""The token that this user's servers keep, which also serves the same user's clients on the same machine."""
+"""Tokens, and the one that this user's servers keep, which also serves the same user's clients on the same machine."""
 
-import os
-import secrets
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_config_path
+
+class Token(str):
+    """Never shown, even in a traceback that lists local variables."""
+
+    def __repr__(self) -> str:
+        return "<token>"
 
 
 def path() -> Path:
-    return user_config_path("nbray") / "token"
+    from nbray.client import stored
+
+    return stored.folder() / "token"
 
 
-def kept() -> str | None:
+def kept() -> Token:
     try:
-        return path().read_text(encoding="utf-8-sig").strip() or None
+        return Token(path().read_text(encoding="utf-8-sig").strip())
     except FileNotFoundError:
-        return None
+        return Token()
+    except UnicodeError:
+        raise ValueError(f"{path()} is not UTF-8 text. Delete it, and a new token will be made.") from None
 
 
-def keep() -> str:
-    """The kept token, which is made, readable by this user alone, if there is none."""
-    file = path()
-    if not file.exists():
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft, suppress(FileExistsError):
-            print(secrets.token_urlsafe(32), file=draft, flush=True)
-            os.link(draft.name, file)
+def keep() -> Token:
+    """The kept token, which is made if there is none."""
+    import secrets
+
+    from nbray.client import stored
+
+    if not path().exists():
+        stored.write(path(), secrets.token_urlsafe(32) + "\n", replace=False)
     if token := kept():
         return token
-    raise ValueError(f"{file} is empty. Delete it, and a new token will be made.")
+    raise ValueError(f"{path()} is empty. Delete it, and a new token will be made.")

@@ -99,8 +99,8 @@ class Engine(Protocol):
     def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
         """Makes room for a blob, and calls `done` with its offset in the arena, or 0 if there is no arena."""
 
-    def write(self, blob: ObjectId, offset: int, chunk: bytes) -> None:
-        """Fills part of an allocated blob. Raises ObjectLostError if it has been dropped, as the next two do."""
+    def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
+        """Fills any part of an allocated blob. Raises ObjectLostError if it has been dropped, as the next two do."""
 
     async def seal(self, blob: ObjectId) -> None:
         """All of the blob has been written."""

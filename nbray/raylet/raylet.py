@@ -258,7 +258,7 @@ class Raylet:
     def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
         self.store.allocate(blob, done)
 
-    def write(self, blob: ObjectId, offset: int, chunk: bytes) -> None:
+    def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
         self.store.write(blob, offset, chunk)
 
     async def seal(self, blob: ObjectId) -> None:

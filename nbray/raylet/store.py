@@ -97,7 +97,7 @@ class Store:
             if extent.dropped:
                 self._free(extent)
 
-    def write(self, id: ObjectId, offset: int, chunk: bytes) -> None:
+    def write(self, id: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
         extent = self._find(id)
         if offset + len(chunk) > extent.size:
             raise ObjectLostError("The upload is longer than the room that was made for it.")

@@ -12,6 +12,7 @@ from nbray import engine
 from nbray.engine import Engine, Host, Turn
 from nbray.server.actors import Actors
 from nbray.server.groups import Groups
+from nbray.server.names import Names
 from nbray.server.objects import NO_VALUE, Objects
 from nbray.server.reports import Reports
 from nbray.server.sessions import Peer, Session
@@ -20,6 +21,7 @@ from nbray.wire import messages as m
 from nbray.wire.records import (
     ID_BITS,
     ActorId,
+    Blob,
     ConnectionInfo,
     Failure,
     GroupId,
@@ -42,6 +44,7 @@ class Server:
         self._actors = actors = Actors(objects, tasks, self.engine, self._open_session, self.end_session)
         self._groups = groups = Groups(objects, tasks, actors, self.engine)
         self._reports = reports = Reports(tasks, actors, self.engine)
+        self._names = names = Names(objects, actors)
         self._private = private
         # A random start, so that a ref saved from another server names nothing here.
         self._peer_numbers = count(randbelow(_PEER_IDS))
@@ -59,8 +62,10 @@ class Server:
             m.Yield: tasks.stream,
             m.Output: self._show,
             m.Bar: self._show,
-            m.Allocate: self._allocate,
-            m.CreateActor: actors.create,
+            m.Allocate: lambda peer, request: self.allocate(peer, request.blob, partial(peer.reply, request)),
+            m.NameObject: names.name_object,
+            m.FindObject: names.find_object,
+            m.CreateActor: names.create_actor,
             m.FindActor: actors.find,
             m.ListActors: actors.list_names,
             m.CreateGroup: groups.create,
@@ -73,7 +78,27 @@ class Server:
         }
 
     def greet(self, hello: m.Hello, send: Callable[[m.ToPeer], None]) -> tuple[Peer, m.Welcome]:
-        """Opens a session for a client. Raises ConnectionRefusedError if the two cannot work together."""
+        """Opens a session for a client."""
+        self.check(hello)
+        session = self._open_session(hello.address, hello.namespace)
+        session.name = hello.session
+        peer = session.client = self._new_peer(session, send)
+        return peer, self._welcome(peer)
+
+    def greet_again(self, hello: m.Hello, peer: Peer) -> m.Welcome:
+        """A new client takes an earlier one's place. It mints ids of its own."""
+        session = peer.session
+        session.address, session.namespace = hello.address, hello.namespace or session.namespace
+        return self._welcome(self._new_peer(session, peer.send))
+
+    def part(self, peer: Peer, inherited: set[ObjectId]) -> None:
+        """A client has gone, and its session stays. What it held is released, but for what the next one inherits."""
+        self._names.keep_actors(peer.session)
+        self._reports.detach(peer)
+        self.objects.let_go(peer, [id for id, count in peer.holds.items() for _ in range(count - (id in inherited))])
+
+    def check(self, hello: m.Hello) -> None:
+        """Raises ConnectionRefusedError if the client and the server cannot work together."""
         if hello.protocol != PROTOCOL:
             raise ConnectionRefusedError(
                 f"it runs nbray {VERSION} (protocol {PROTOCOL}), and this is nbray {hello.version} "
@@ -84,9 +109,6 @@ class Server:
                 f"it runs Python {PYTHON}, and this is Python {hello.python}. Pickled functions do not cross "
                 "minor versions: use the same one on both sides."
             )
-        session = self._open_session(hello.address, hello.namespace)
-        peer = session.client = self._new_peer(session, send)
-        return peer, self._welcome(peer)
 
     def _open_session(self, address: str, namespace: str) -> Session:
         session = Session(address, namespace)
@@ -109,7 +131,8 @@ class Server:
             python=PYTHON,
             host=socket.gethostname(),
             engine=self.engine.name,
-            clients=sum(session.client is not None for session in self.sessions.values()),
+            clients=sum(s.client is not None and s.absent_since is None for s in self.sessions.values()),
+            session_name=peer.session.name,
             resources=dict(resources),
         )
         return m.Welcome(peer=peer.id, info=info)
@@ -125,6 +148,7 @@ class Server:
             if task.actor is None:
                 self.tasks.abort(task, Failure("TaskCancelledError", f"{task.spec.name}() ended with its session."))
         self._groups.end_session(session)
+        self._names.end_session(session)
         self.engine.end_session(session.id)
         if client is not None:
             self.detach(client)
@@ -151,9 +175,9 @@ class Server:
         task = self.tasks.live.get(message.task)
         (task.submitter if task else peer).session.show(message)
 
-    def _allocate(self, peer: Peer, message: m.Allocate) -> None:
-        self.add_blob(peer, message.blob.id)
-        self.engine.allocate(message.blob, partial(peer.reply, message))
+    def allocate(self, peer: Peer, blob: Blob, done: Callable[[int | Failure], None]) -> None:
+        self.add_blob(peer, blob.id)
+        self.engine.allocate(blob, done)
 
     # The rest is the Host protocol.
 

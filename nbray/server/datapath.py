@@ -1,9 +1,13 @@
-"""The Datapath servicer: sessions over gRPC. `wire.datapath` lists its methods."""
+"""The Datapath servicer: the gRPC calls that `wire.datapath` lists."""
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator
-from typing import Any, NoReturn
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any
 
 import grpc
 import msgspec
@@ -11,155 +15,150 @@ from grpc import StatusCode
 
 from nbray.exceptions import ObjectLostError
 from nbray.server.core import Server
-from nbray.server.sessions import Peer
+from nbray.server.transfers import Refused
+from nbray.server.visitor import Visitor
+from nbray.server.visits import Over, Visits
 from nbray.wire import datapath
-from nbray.wire.chunks import CHUNK_SIZE
+from nbray.wire.datapath import ServerStatus, SessionStatus
 from nbray.wire.framing import ProtocolError, encode
-from nbray.wire.messages import Ended, Hello, ToPeer, ToServer
-from nbray.wire.records import ObjectId, SessionId
-from nbray.wire.replay import Replay
+from nbray.wire.messages import Hello
+from nbray.wire.records import Blob
+from nbray.wire.version import PROTOCOL, PYTHON, VERSION
 
 Context = grpc.aio.ServicerContext[Any, Any]
+Metadata = dict[str, Any]
+Method = Callable[[Metadata, AsyncIterator[bytes], Context], Awaitable[None]]
 
-SWEEP_INTERVAL = 5.0
 
-
-class Visitor:
-    """A session's client, which may be between two streams."""
-
-    peer: Peer
-
-    def __init__(self) -> None:
-        self.replay = Replay[ToServer](ToServer)
-        self.stream: asyncio.Task[Any] | None = None
-        self.absent_for = 0.0
-        self.stirred = asyncio.Event()
-
-    def send(self, message: ToPeer) -> None:
-        self.replay.send(encode(message))
-        self.stirred.set()
+async def _first(requests: AsyncIterator[bytes], kind: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(await anext(requests, b""), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ProtocolError(f"a message was malformed: {error}") from None
 
 
 class Datapath:
-    def __init__(self, server: Server, token: str, session_ttl: float) -> None:
-        self._server = server
+    def __init__(self, server: Server, visits: Visits, token: str) -> None:
+        self._server, self._visits = server, visits
         self._token = token.encode()
-        self._session_ttl = session_ttl
-        self._visitors: dict[SessionId, Visitor] = {}
+        self._started = time.monotonic()
 
     def handler(self) -> grpc.GenericRpcHandler:
-        # Every method takes a stream, so that nothing is received before the token has been checked.
+        methods: dict[str, Method] = {
+            "Status": self._status,
+            "Connect": self._connect,
+            "Probe": self._probe,
+            "Exchange": self._exchange,
+            "Upload": self._upload,
+            "Download": self._download,
+        }
         return grpc.method_handlers_generic_handler(
-            datapath.SERVICE,
-            {
-                "Connect": grpc.stream_unary_rpc_method_handler(self._connect),
-                "Exchange": grpc.stream_stream_rpc_method_handler(self._exchange),
-                "Upload": grpc.stream_unary_rpc_method_handler(self._upload),
-                "Download": grpc.stream_stream_rpc_method_handler(self._download),
-            },
+            datapath.SERVICE, {name: self._guarded(method) for name, method in methods.items()}
         )
 
-    async def expire_sessions(self) -> NoReturn:
-        """Ends the sessions that have had neither a client nor work for the time to live."""
-        interval = min(SWEEP_INTERVAL, self._session_ttl / 2)
-        while True:
-            await asyncio.sleep(interval)
-            for id, visitor in list(self._visitors.items()):
-                session = visitor.peer.session
-                in_use = visitor.stream or any(row.waiting for row in session.ledger.totals.values())
-                visitor.absent_for = 0 if in_use else visitor.absent_for + interval
-                if visitor.absent_for >= self._session_ttl:
-                    self._server.end_session(session)
-                    del self._visitors[id]
+    def _guarded(self, method: Method) -> Any:
+        """Every method takes a stream, so that nothing is read before the token has been checked."""
 
-    def say_farewell(self) -> None:
-        for visitor in self._visitors.values():
-            visitor.send(Ended("The server was stopped, and the session's objects and actors with it."))
+        async def call(requests: AsyncIterator[bytes], context: Context) -> None:
+            metadata: Metadata = dict(context.invocation_metadata() or ())
+            if not hmac.compare_digest(metadata.get(datapath.TOKEN_KEY, b""), self._token):
+                await context.abort(StatusCode.UNAUTHENTICATED, "wrong token")
+            try:
+                await method(metadata, aiter(requests), context)
+            except (grpc.aio.BaseError, asyncio.InvalidStateError):
+                return  # the call has broken
+            except Over as error:
+                code, details = StatusCode.NOT_FOUND, str(error)
+            except ProtocolError as error:
+                code, details = StatusCode.INVALID_ARGUMENT, str(error)
+            except ConnectionRefusedError as error:
+                code, details = StatusCode.FAILED_PRECONDITION, str(error)
+            except ObjectLostError as error:
+                code, details = StatusCode.DATA_LOSS, f"ObjectLostError: {error}"
+            except Refused as error:
+                code, details = StatusCode.DATA_LOSS, f"{error.args[0].kind}: {error.args[0].message}"
+            else:
+                return
+            await context.abort(code, details[:2000])  # it travels in a header, whose size is limited
 
-    async def _authorize(self, context: Context) -> dict[str, Any]:
-        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
-        if not hmac.compare_digest(metadata.get(datapath.TOKEN_KEY, b""), self._token):
-            await context.abort(StatusCode.UNAUTHENTICATED, "wrong token")
-        return metadata
+        return grpc.stream_stream_rpc_method_handler(call)
 
-    async def _admit(self, context: Context) -> tuple[Visitor, ObjectId]:
-        """The caller's session, and the blob that the call names, if any."""
-        metadata = await self._authorize(context)
-        visitor = self._visitors.get(metadata.get(datapath.SESSION_KEY, ""))
-        if visitor is None:
-            await context.abort(StatusCode.NOT_FOUND, "the session has expired, or the server has restarted")
-        blob = metadata.get(datapath.BLOB_KEY, "0")
-        if not blob.isdecimal():
-            await context.abort(StatusCode.INVALID_ARGUMENT, "a blob's id is a number")
-        return visitor, int(blob)
+    def _visitor(self, metadata: Metadata) -> Visitor:
+        return self._visits.find(metadata.get(datapath.VISIT_KEY, ""))
 
-    async def _connect(self, requests: AsyncIterator[bytes], context: Context) -> bytes:
-        await self._authorize(context)
-        visitor = Visitor()
-        try:
-            hello = msgspec.msgpack.decode(await anext(aiter(requests), b""), type=Hello)
-            visitor.peer, welcome = self._server.greet(hello, visitor.send)
-        except (msgspec.DecodeError, ConnectionRefusedError) as error:
-            await context.abort(StatusCode.FAILED_PRECONDITION, str(error))
-        self._visitors[welcome.info.session] = visitor
-        return encode(welcome)
+    async def _status(self, _: Metadata, __: AsyncIterator[bytes], context: Context) -> None:
+        now = time.monotonic()
+        tasks = Counter(task.submitter.session for task in self._server.tasks.live.values())
+        sessions = []
+        for visitor in self._visits.visitors.values():
+            session = visitor.peer.session
+            absent_for = None if session.absent_since is None else now - session.absent_since
+            sessions.append(
+                SessionStatus(
+                    id=session.id, name=session.name, host=visitor.host, absent_for=absent_for, tasks=tasks[session]
+                )
+            )
+        status = ServerStatus(
+            version=VERSION,
+            protocol=PROTOCOL,
+            python=PYTHON,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            directory=os.getcwd(),
+            engine=self._server.engine.name,
+            uptime=now - self._started,
+            max_clients=self._visits.max_clients,
+            nodes=self._server.engine.nodes(),
+            sessions=sessions,
+        )
+        await context.write(encode(status))
 
-    async def _exchange(self, packets: AsyncIterator[bytes], context: Context) -> None:
-        visitor, _ = await self._admit(context)
-        if visitor.stream is not None:  # the client has given up on a stream that still looks open from here
-            visitor.stream.cancel()
-        stream = visitor.stream = asyncio.current_task()
-        visitor.replay.rewind()
-        writer = asyncio.create_task(self._write(visitor, context))
-        server, peer = self._server, visitor.peer
-        try:
+    async def _connect(self, _: Metadata, requests: AsyncIterator[bytes], context: Context) -> None:
+        await context.write(encode(self._visits.admit(await _first(requests, Hello))))
+
+    async def _probe(self, metadata: Metadata, _: AsyncIterator[bytes], context: Context) -> None:
+        self._visitor(metadata)
+        await context.write(b"")
+
+    async def _exchange(self, metadata: Metadata, packets: AsyncIterator[bytes], context: Context) -> None:
+        visitor = self._visitor(metadata)
+        stream = visitor.open_stream()
+
+        # Both check the stream whenever they wake, since they may do so before they have been cancelled.
+        async def read() -> None:
             async for packet in packets:
-                with server.turn:
-                    for message in visitor.replay.receive(packet):
-                        server.receive(peer, message)
-                if peer.session.ended:
-                    del self._visitors[peer.session.id]
-                    break
+                if stream.done():
+                    return
+                self._visits.receive(visitor, packet)
+
+        async def write(stirred: asyncio.Event = visitor.stirred) -> None:
+            while not stream.done():
                 if visitor.replay.has_packet:
-                    visitor.stirred.set()
-        except ProtocolError as error:
-            await context.abort(StatusCode.INVALID_ARGUMENT, str(error))
+                    await context.write(visitor.replay.next_packet())
+                else:
+                    stirred.clear()
+                    await stirred.wait()
+
+        halves = [asyncio.create_task(read()), asyncio.create_task(write())]
+        try:
+            await asyncio.wait([stream, *halves], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            writer.cancel()
             if visitor.stream is stream:
-                visitor.stream = None
+                visitor.close_stream()
+            errors = [half.exception() for half in halves if not half.cancel() and not half.cancelled()]
+        self._visitor(metadata)
+        for error in filter(None, errors):
+            raise error
 
-    async def _write(self, visitor: Visitor, context: Context) -> None:
-        try:
-            await context.write(visitor.replay.next_packet())  # even if empty, it tells the client that the link is up
-            while True:
-                while not visitor.replay.has_packet:
-                    visitor.stirred.clear()
-                    await visitor.stirred.wait()
-                await context.write(visitor.replay.next_packet())
-        except (grpc.aio.BaseError, asyncio.InvalidStateError):
-            return  # the stream has broken, which its reader sees too
+    async def _upload(self, metadata: Metadata, parts: AsyncIterator[bytes], context: Context) -> None:
+        visitor, blob = self._visitor(metadata), metadata.get(datapath.BLOB_KEY, "")
+        if not blob.isdecimal() or len(blob) > 20:
+            raise ProtocolError("a blob's id is a number")
+        async for answer in visitor.transfers.upload(int(blob), parts):
+            await context.write(answer)
 
-    async def _upload(self, chunks: AsyncIterator[bytes], context: Context) -> bytes:
-        _, blob = await self._admit(context)
-        offset = 0
-        try:
-            async for chunk in chunks:
-                if not chunk:  # gRPC ends the iteration quietly when a call is cancelled, so the true end is marked
-                    await self._server.engine.seal(blob)
-                    break
-                self._server.engine.write(blob, offset, chunk)
-                offset += len(chunk)
-        except ObjectLostError as error:
-            await context.abort(StatusCode.DATA_LOSS, str(error))
-        return b""
-
-    async def _download(self, _: AsyncIterator[bytes], context: Context) -> None:
-        __, blob = await self._admit(context)
-        offset = 0
-        try:
-            while chunk := await self._server.engine.read(blob, offset, CHUNK_SIZE):
-                await context.write(chunk)
-                offset += len(chunk)
-        except ObjectLostError as error:
-            await context.abort(StatusCode.DATA_LOSS, str(error))
+    async def _download(self, metadata: Metadata, requests: AsyncIterator[bytes], context: Context) -> None:
+        visitor = self._visitor(metadata)
+        blob, first = await _first(requests, tuple[Blob, Annotated[int, msgspec.Meta(ge=0)]])
+        async for chunk in visitor.transfers.download(blob, first):
+            await context.write(chunk)

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import signal
+import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
@@ -11,8 +13,50 @@ from nbray.engine import Engine, Host
 from nbray.raylet import Raylet
 from nbray.server.core import Server
 from nbray.server.datapath import Datapath
-from nbray.wire.datapath import GRPC_OPTIONS
+from nbray.server.packages import installed_versions
+from nbray.server.visits import Visits
+from nbray.wire import datapath, trust
+from nbray.wire.framing import MAX_BATCH
 from nbray.wire.records import ServerConfig
+
+if TYPE_CHECKING:
+    from nbray.server.certificates import Identity
+
+SWEEP_INTERVAL = 5.0
+
+_OPTIONS = [
+    *datapath.GRPC_OPTIONS,
+    *datapath.patience(60),  # a client finds a dead link first, and on a slow one a ping queues behind a download
+    ("grpc.max_receive_message_length", MAX_BATCH),  # the default is 4 MiB
+    ("grpc.max_concurrent_streams", 256),
+    ("grpc.so_reuseport", 0),  # or two servers would share a port silently
+]
+
+
+def _listen(listener: grpc.aio.Server, host: str, port: int, identity: "Identity | None") -> str:
+    """Returns the URL."""
+    target = trust.target(host, port)
+    try:
+        if identity is not None:
+            port = listener.add_secure_port(target, grpc.ssl_server_credentials([(identity.key, identity.chain)]))
+        elif trust.is_loopback(host):
+            port = listener.add_insecure_port(target)
+        else:
+            raise ValueError(f"Listening on {host} needs TLS.")
+    except RuntimeError:
+        raise OSError(
+            f"Cannot listen on {target}: the port is in use, or the address is not this machine's. "
+            "Choose another with --port or --host."
+        ) from None
+    return trust.url(
+        socket.gethostname() if host in ("0.0.0.0", "::") else host, port, identity.fingerprint if identity else ""
+    )
+
+
+async def _expire(visits: Visits) -> NoReturn:
+    while True:
+        await asyncio.sleep(min(SWEEP_INTERVAL, visits.session_ttl / 2))
+        visits.expire()
 
 
 async def serve(
@@ -20,8 +64,10 @@ async def serve(
     host: str,
     port: int,
     token: str,
+    identity: "Identity | None",
     config: ServerConfig,
     session_ttl: float,
+    max_clients: int,
     ray_address: str | None,
     announce: Callable[[str], None],
 ) -> None:
@@ -32,27 +78,24 @@ async def serve(
 
         return RayEngine(engine_host, ray_address, config)
 
-    # Without this option, two servers would share a port silently.
-    listener = grpc.aio.server(options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
-    host = f"[{host}]" if ":" in host else host
-    try:
-        port = listener.add_insecure_port(f"{host}:{port}")
-    except RuntimeError:
-        raise OSError(f"Cannot listen on {host}:{port}. Is the port in use? Choose another with --port.") from None
+    listener = grpc.aio.server(options=_OPTIONS)
+    url = _listen(listener, host, port, identity)
     server = Server(make_engine, private=False)
-    datapath = Datapath(server, token, session_ttl)
-    listener.add_generic_rpc_handlers([datapath.handler()])
+    visits = Visits(server, session_ttl, max_clients)
+    listener.add_generic_rpc_handlers([Datapath(server, visits, token).handler()])
     await server.engine.start()
-    expiry = asyncio.create_task(datapath.expire_sessions())
+    expiry = asyncio.create_task(_expire(visits))
     try:
         for stop in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(stop, expiry.cancel)
         await listener.start()
+        installed_versions()
         gc.freeze()
-        announce(f"nbray://{host}:{port}")
+        announce(url)
         await asyncio.wait([expiry])
     finally:
-        datapath.say_farewell()
+        for visitor in list(visits.visitors.values()):
+            visits.end(visitor, "the server was stopped")
         await listener.stop(grace=0.5)
         for session in list(server.sessions.values()):
             server.end_session(session)

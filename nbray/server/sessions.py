@@ -24,6 +24,9 @@ class Session:
         self.client: Peer | None = None
         self.ledger = Ledger()
         self.ended = False
+        self.name = ""
+        self.absent_since: float | None = None
+        """When its client's link was lost, by the monotonic clock."""
         self._reports = Counter[str]()
         self._reported_origin = 0
 

@@ -25,6 +25,7 @@ from nbray.wire.records import (
     Record,
     TaskId,
     TaskState,
+    Visit,
 )
 
 # The greeting. Its fields are encoded by name, so that any two versions can read enough to refuse each other.
@@ -36,11 +37,15 @@ class Hello(Struct, kw_only=True):
     python: str = ""
     address: str = ""
     namespace: str = ""
+    session: str = ""
+    """The name of a session to make or attach, or the id of one to attach."""
+    host: str = ""
 
 
 class Welcome(Struct, kw_only=True):
     peer: PeerId
     info: ConnectionInfo
+    visit: Visit | None = None
 
 
 # From any peer to the server.
@@ -120,7 +125,7 @@ class Unsubscribe(Record, tag=11):
 
 
 class Goodbye(Record, tag=12):
-    """The client ends its session."""
+    """The client leaves. That ends its session, unless the session has a name."""
 
 
 class Request(Record, kw_only=True):
@@ -178,6 +183,50 @@ class ListTasks(Request, tag=27):
     name: str | None = None
     state: TaskState | None = None
     follow: bool = False
+
+
+class NameObject(Record, tag=70):
+    """The session holds the object under this name, in place of any other."""
+
+    name: str
+    id: ObjectId
+
+
+class FindObject(Request, tag=71):
+    """Replies with the id of a named object, which the sender then holds."""
+
+    name: str
+
+
+# From a client of the Datapath to the server.
+
+
+class EndSession(Record, tag=72):
+    pass
+
+
+class BeginUpload(Record, tag=73):
+    """Like Allocate, but the answer goes to the blob's Upload call."""
+
+    blob: Blob
+
+
+class Keep(Record, tag=74):
+    """If the sender leaves while it holds this streaming task, the next client gets it, with the unread items."""
+
+    task: TaskId
+    label: bytes
+    """Empty to undo that."""
+
+
+class ListKept(Request, tag=75):
+    """Replies with the id and label of each task that earlier clients have left."""
+
+
+class Resume(Record, tag=76):
+    """The sender now holds a task that was left, and is sent its items and its outcome."""
+
+    task: TaskId
 
 
 # From a worker to the server.
@@ -341,7 +390,10 @@ ToServer: TypeAlias = (
     | Output
     | Bar
     | Listen
+    | NameObject
+    | FindObject
 )
+ToDatapath: TypeAlias = ToServer | EndSession | BeginUpload | Keep | ListKept | Resume
 ToRaylet: TypeAlias = ToServer | Pin | Unpin | Register | Blocked | Done
 ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended
 ToWorker: TypeAlias = Bind | Define | Run

@@ -151,6 +151,21 @@ class ConnectionInfo(Struct, frozen=True, kw_only=True):
     engine: str
     clients: int
     resources: dict[str, float]
+    session_name: str = ""
+    resumed: bool = False
+    """Whether the session had a client before this one."""
+
+
+class Visit(Struct, frozen=True, kw_only=True):
+    """One client's time in a session of a separate server."""
+
+    key: str
+    """Names the visit in each later call."""
+    number: int
+    """How many clients the session had before."""
+    process: tuple[int, float]
+    """The server's pid and time of creation, by which a client on the same machine can tell that it has died."""
+    packages: dict[str, str]
 
 
 class Node(Struct):

@@ -30,7 +30,21 @@ class Replay(Generic[M]):
         self._acknowledged = 0
         self._received = 0
         self._owed = 0
-        self.send = self._unsent.append
+        self.backlog = 0
+        """The size of the messages that are kept."""
+
+    def send(self, message: bytes) -> None:
+        size = len(message)
+        self.backlog += size  # neither a signal nor another thread can run between this line and the append
+        self._unsent.append(message)
+
+    def kept(self) -> list[bytes]:
+        """The messages that the other end is not known to have."""
+        return [*self._unacknowledged, *self._unsent]
+
+    def acknowledge(self) -> None:
+        """Makes a packet due, so that the other end soon learns what has been received."""
+        self._owed = BATCH_TARGET
 
     @property
     def has_packet(self) -> bool:
@@ -51,15 +65,16 @@ class Replay(Generic[M]):
         try:
             first, acknowledged = _HEADER.unpack_from(packet)
             messages: list[M] = self._decode(memoryview(packet)[_HEADER.size :])
-        except (struct.error, DecodeError) as error:
+        except (struct.error, DecodeError, UnicodeError, RecursionError) as error:
             raise ProtocolError(f"a message was malformed: {error}") from None
         newly = acknowledged - self._acknowledged
         if first > self._received or newly > len(self._unacknowledged) + len(self._unsent):
             raise ProtocolError("a packet's sequence numbers are out of order")
-        for _ in range(newly):
+        if newly > 0:
             # After a rewind, the other end may already have what waits to be sent again.
-            (self._unacknowledged or self._unsent).popleft()
-            self._acknowledged += 1
+            freed = sum([len((self._unacknowledged or self._unsent).popleft()) for _ in range(newly)])
+            self._acknowledged += newly
+            self.backlog -= freed
         unseen = messages[self._received - first :]
         self._received += len(unseen)
         self._owed += len(packet) if messages else 0

@@ -1,0 +1,88 @@
+"""A way to a separate server, which can be taken again after it has broken."""
+
+from typing import Any, Protocol
+
+import grpc
+
+from nbray.client.tokens import Token
+from nbray.wire import datapath
+from nbray.wire.records import Visit
+
+_OPTIONS = [
+    *datapath.GRPC_OPTIONS,
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # or channels to one address would share a connection and its backoff
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),  # the default grows to two minutes
+]
+
+
+class Unreachable(ConnectionError):
+    """The text completes "Cannot connect to ADDRESS:"."""
+
+
+class Gone(Exception):
+    """The server is known to have died, so there is no point in waiting for it."""
+
+
+class Pin:
+    """A certificate that has been checked, as the only one that a channel trusts."""
+
+    def __init__(self, certificate: bytes) -> None:
+        import ssl
+
+        from cryptography import x509
+
+        parsed = x509.load_der_x509_certificate(certificate)
+        names = [str(name.value) for name in parsed.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
+        for extension in parsed.extensions:
+            if isinstance(extension.value, x509.SubjectAlternativeName):
+                names[:0] = [
+                    str(name.value) for name in extension.value if isinstance(name, x509.DNSName | x509.IPAddress)
+                ]
+        self.name = names[0].replace("*", "nbray") if names else "nbray"
+        """gRPC insists on checking a name, so it is given one that the certificate has."""
+        self.credentials = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(certificate).encode())
+
+
+def open_channel(target: str, pin: Pin | None, patience: float) -> grpc.Channel:
+    """It has a connection of its own, which it gives up when a ping goes unanswered for `patience` seconds."""
+    options: list[tuple[str, Any]] = [*_OPTIONS, *datapath.patience(patience)]
+    if pin is None:
+        return grpc.insecure_channel(target, options)
+    return grpc.secure_channel(target, pin.credentials, [*options, ("grpc.ssl_target_name_override", pin.name)])
+
+
+def method(channel: grpc.Channel, name: str) -> Any:
+    return channel.stream_stream(f"/{datapath.SERVICE}/{name}")
+
+
+def credentials(token: Token, visit: Visit | None = None) -> tuple[tuple[str, str | bytes], ...]:
+    return (datapath.TOKEN_KEY, token.encode()), *([(datapath.VISIT_KEY, visit.key)] if visit else [])
+
+
+class Route(Protocol):
+    name: str
+    """The address, for messages."""
+    url: str
+    token: Token
+    pin: Pin | None
+
+    def open(self) -> str:
+        """The first time. Returns gRPC's target, or raises Unreachable."""
+
+    def explain(self, details: str) -> str:
+        """Why gRPC could not talk to what `open` reached."""
+
+    def watch(self, visit: Visit) -> None:
+        """The server has said who it is."""
+
+    def reopen(self) -> str:
+        """After a break. Returns a target to try, or raises Unreachable or Gone."""
+
+    def close(self) -> None: ...
+
+    def disown(self) -> None:
+        """In a forked child."""
