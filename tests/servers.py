@@ -25,13 +25,13 @@ class Served:
 
     @property
     def port(self):
-        return int(self.url.rpartition(":")[2])
+        return int(self.url.partition("?")[0].rpartition(":")[2])
 
 
 @contextmanager
-def serve(*flags, cwd=None, env=None):
+def serve(*flags, cwd=None, env=None, token=None):
     """`nbray serve` on a free port of loopback. It has 2 CPUs unless the flags say otherwise, or name a Ray cluster."""
-    token = secrets.token_hex(16)
+    token = token or secrets.token_hex(16)
     joins_cluster = "--ray" in flags and "local" not in flags
     command = [
         sys.executable,

@@ -30,6 +30,12 @@ Metadata = dict[str, Any]
 Method = Callable[[Metadata, AsyncIterator[bytes], Context], Awaitable[None]]
 
 
+async def _requests(context: Context) -> AsyncIterator[bytes]:
+    """In place of gRPC's own iterator, which warns of a coroutine that was never awaited."""
+    while isinstance(request := await context.read(), bytes):
+        yield request
+
+
 async def _first(requests: AsyncIterator[bytes], kind: Any) -> Any:
     try:
         return msgspec.msgpack.decode(await anext(requests, b""), type=kind)
@@ -59,12 +65,12 @@ class Datapath:
     def _guarded(self, method: Method) -> Any:
         """Every method takes a stream, so that nothing is read before the token has been checked."""
 
-        async def call(requests: AsyncIterator[bytes], context: Context) -> None:
+        async def call(_: object, context: Context) -> None:
             metadata: Metadata = dict(context.invocation_metadata() or ())
             if not hmac.compare_digest(metadata.get(datapath.TOKEN_KEY, b""), self._token):
                 await context.abort(StatusCode.UNAUTHENTICATED, "wrong token")
             try:
-                await method(metadata, aiter(requests), context)
+                await method(metadata, _requests(context), context)
             except (grpc.aio.BaseError, asyncio.InvalidStateError):
                 return  # the call has broken
             except Over as error:
