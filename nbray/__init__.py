@@ -20,7 +20,9 @@ if TYPE_CHECKING:
         ObjectRefGenerator,
         available_resources,
         cancel,
+        checkpoint,
         cluster_resources,
+        free,
         get,
         get_actor,
         get_file,
@@ -35,14 +37,17 @@ if TYPE_CHECKING:
         put,
         put_file,
         remote,
+        set_resource,
         shutdown,
         wait,
     )
+    from nbray.api.channel import Channel
     from nbray.util.completion import as_completed
     from nbray.util.executor import Executor
     from nbray.util.mapping import map
 
 __all__ = [
+    "Channel",
     "Executor",
     "ObjectRef",
     "ObjectRefGenerator",
@@ -50,9 +55,11 @@ __all__ = [
     "as_completed",
     "available_resources",
     "cancel",
+    "checkpoint",
     "cluster_resources",
     "data",
     "exceptions",
+    "free",
     "get",
     "get_actor",
     "get_file",
@@ -68,6 +75,7 @@ __all__ = [
     "put",
     "put_file",
     "remote",
+    "set_resource",
     "shutdown",
     "state",
     "util",
@@ -76,7 +84,7 @@ __all__ = [
 ]
 
 _MODULES = ("actor", "data", "exceptions", "state", "util", "widgets")
-_ADAPTERS = {"Executor": "nbray.util.executor", "as_completed": "nbray.util.completion", "map": "nbray.util.mapping"}
+_HOMES = {"Channel": "nbray.api.channel", "Executor": "nbray.util.executor", "as_completed": "nbray.util.completion", "map": "nbray.util.mapping"}
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
@@ -96,5 +104,5 @@ if not TYPE_CHECKING:
             return import_module("nbray.wire.version").VERSION
         if name not in __all__:
             raise AttributeError(f"module 'nbray' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(_ADAPTERS.get(name, "nbray.api")), name)
+        value = globals()[name] = getattr(import_module(_HOMES.get(name, "nbray.api")), name)
         return value

@@ -72,5 +72,13 @@ class OutOfMemoryError(RayError):
     """The task was stopped because memory ran out."""
 
 
+class ActorOutOfMemoryError(ActorDiedError, OutOfMemoryError):
+    """The actor was stopped because memory ran out."""
+
+
+class ChannelClosedError(RayError, EOFError):
+    """The channel was closed, or a process at one of its ends has died."""
+
+
 class RuntimeEnvSetupError(RayError):
     """The task's `runtime_env` could not be built."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
-from nbray.api import options
+from nbray.api import options, runtime_env
 from nbray.api.arguments import Shape, Signature, shape_of
 from nbray.api.connection import connected
 from nbray.api.exports import Export
@@ -31,10 +31,20 @@ class ExitActor(BaseException):
 
 def exit_actor() -> NoReturn:
     """Ends the actor in which it is called, for good. Calls that are still waiting raise ActorDiedError."""
-    placement = context.worker and context.worker.placement
-    if not placement or placement.actor is None:
-        raise TypeError("exit_actor can be called only inside an actor.")
+    _actors_worker("exit_actor")
     raise ExitActor
+
+
+def checkpoint() -> None:
+    """Saves the actor in which it is called, as it is now. A restart (see `max_restarts`) resumes from there."""
+    _actors_worker("checkpoint").checkpoint()
+
+
+def _actors_worker(caller: str) -> context.Worker:
+    worker = context.worker
+    if worker is None or worker.placement is None or worker.placement.actor is None:
+        raise TypeError(f"{caller} can be called only inside an actor.")
+    return worker
 
 
 BUILT_IN_METHODS: dict[str, Callable[..., Any]] = {
@@ -174,6 +184,7 @@ class ActorClass(Generic[T]):
         # As in Ray, an actor holds no CPU unless it asks for some resource.
         asks = any(given.get(name) is not None for name in ("num_gpus", "memory", "resources"))
         self._options = Options(options.needs(given, default_cpus=int(asks)), max_retries=0)
+        self._env = runtime_env.if_it_has_files(given.get("runtime_env"))
         interface = _Interface(self.__name__, self._methods, options.whole(given, "max_task_retries", 0, least=-1))
         self._actor = ActorOptions(
             interface=dumps(interface),
@@ -184,6 +195,7 @@ class ActorClass(Generic[T]):
             max_restarts=options.whole(given, "max_restarts", 0, least=-1),
             max_concurrency=options.whole(given, "max_concurrency", ASYNC_CONCURRENCY if self._asynchronous else 1, 1),
             asynchronous=self._asynchronous,
+            checkpoint_every=options.whole(given, "checkpoint_every", 0, least=1),
         )
 
     def options(self, **given: Any) -> "ActorClass[T]":
@@ -196,7 +208,7 @@ class ActorClass(Generic[T]):
         """Starts an actor, and returns its handle at once."""
         self._signature.check(args, kwargs)
         client = connected()
-        spec, _kept = prepare(client, self._export, self.__name__, "", self._options, args, kwargs)
+        spec, _kept = prepare(client, self._export, self.__name__, "", self._options, args, kwargs, self._env)
         actor = copy(self._actor)
         actor.namespace = actor.namespace or client.info.namespace
         ref = client.holds.new_ref(spec.id)

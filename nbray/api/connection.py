@@ -10,13 +10,15 @@ from typing import Any, Self
 import msgspec
 
 from nbray.api import options
+from nbray.api.runtime_env import RuntimeEnv
+from nbray.api.runtime_env import parse as parse_runtime_env
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.console import Console
 from nbray.client.tokens import Token
 from nbray.wire import records
 from nbray.wire.messages import EndSession, Hello
-from nbray.wire.records import Needs, ServerConfig
+from nbray.wire.records import ServerConfig
 from nbray.wire.units import format_size
 from nbray.wire.version import PROTOCOL, PYTHON, VERSION
 
@@ -67,7 +69,7 @@ class _Settings:
     address: str
     config: ServerConfig
     namespace: str
-    env_vars: tuple[tuple[str, str], ...]
+    env: RuntimeEnv
     log_to_driver: bool
     session: str
     token: Token = field(compare=False)
@@ -86,6 +88,8 @@ def init(
     num_gpus: float | None = None,
     resources: Mapping[str, float] | None = None,
     object_store_memory: int | str | None = None,
+    memory_limit: int | str | None = None,
+    spill_dir: str | os.PathLike[str] | None = None,
     runtime_env: Mapping[str, Any] | None = None,
     namespace: str | None = None,
     session: str | None = None,
@@ -113,9 +117,9 @@ def init(
         return connection_info()
     settings = _Settings(
         (address or "").strip() or os.environ.get("NBRAY_ADDRESS", "").strip() or "local",
-        options.server_config(num_cpus, num_gpus, resources, object_store_memory),
+        options.server_config(num_cpus, num_gpus, resources, object_store_memory, memory_limit, spill_dir),
         namespace or "",
-        options.env_vars(runtime_env),
+        parse_runtime_env(runtime_env),
         log_to_driver,
         _session_name(session),
         token,
@@ -165,7 +169,7 @@ def _connect(settings: _Settings) -> Client:
 
         if settings.config != ServerConfig():
             raise ValueError(
-                "num_cpus, num_gpus, resources and object_store_memory describe a private server. "
+                "Resources, memory and spill_dir describe a private server. "
                 "For any other, give them to `nbray serve`."
             )
         return remote.connect(settings.address, settings.token, hello, console)
@@ -183,8 +187,12 @@ def connected() -> Client:
             init()
         elif context.client is None:
             client = _connect(_settings)
-            client.ambient = Needs(env_vars=_settings.env_vars) if _settings.env_vars else None
             client.start()
+            try:
+                client.ambient = _settings.env.for_session(client)
+            except BaseException:
+                client.close()
+                raise
             context.client = client
         assert context.client is not None
         return context.client

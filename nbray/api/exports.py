@@ -13,6 +13,9 @@ from nbray.wire.serialization import Binding, serialize
 
 _MISSING = object()
 
+LEADING_PATHS: list[str] = []
+"""In a worker, the folders of its runtime_env, which stay first on `sys.path`."""
+
 
 class _Place:
     """Pickled ahead of a function for a private server, whose workers then find the modules and files that we do."""
@@ -22,7 +25,7 @@ class _Place:
 
 
 def _arrive(path: list[str], directory: str) -> str:
-    sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+    sys.path[:] = dict.fromkeys([*LEADING_PATHS, *path, *sys.path])
     return directory
 
 

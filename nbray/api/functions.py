@@ -6,7 +6,7 @@ from copy import copy
 from functools import update_wrapper
 from typing import Any, Generic, NoReturn, TypeVar
 
-from nbray.api import options
+from nbray.api import options, runtime_env
 from nbray.api.arguments import Signature, shape_of
 from nbray.api.connection import connected
 from nbray.api.exports import Export
@@ -30,6 +30,7 @@ class RemoteFunction(Generic[R]):
     def _configure(self, given: options.Given) -> None:
         self._given = {**self._given, **given, "name": options.text(given, "name") or self._given["name"]}
         self._options = options.for_task(self._given, inspect.isgeneratorfunction(self._function))
+        self._env = runtime_env.if_it_has_files(self._given.get("runtime_env"))
         self._name: str = self._given["name"]
         if inspect.iscoroutinefunction(self._function) or inspect.isasyncgenfunction(self._function):
             raise ValueError(
@@ -45,11 +46,13 @@ class RemoteFunction(Generic[R]):
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Starts a task, and returns the ref of its result at once."""
         self._signature.check(args, kwargs)
-        return submit(connected(), self._export, self._name, "", self._options, args, kwargs)
+        return submit(connected(), self._export, self._name, "", self._options, args, kwargs, self._env)
 
     def _converse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._signature.check(args, kwargs)
-        return submit(connected(), self._export, self._name, "", self._options, args, kwargs, conversing=True)
+        return submit(
+            connected(), self._export, self._name, "", self._options, args, kwargs, self._env, conversing=True
+        )
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"Remote functions cannot be called directly. Use {self._name}.remote(...).")

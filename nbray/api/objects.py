@@ -1,6 +1,6 @@
-"""`put`, `get`, `get_object`, `wait` and `cancel`."""
+"""`put`, `get`, `get_object`, `wait`, `cancel` and `free`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from nbray.api.arguments import unpicklable
@@ -9,7 +9,7 @@ from nbray.api.generators import ObjectRefGenerator
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Slot, Stream
 from nbray.exceptions import GetTimeoutError, ObjectLostError
-from nbray.wire.messages import Cancel, FindObject, NameObject
+from nbray.wire.messages import Cancel, FindObject, Free, NameObject
 from nbray.wire.records import Failure
 from nbray.wire.serialization import serialize
 
@@ -49,6 +49,13 @@ def get_object(name: str) -> ObjectRef[Any]:
 def _check_name(name: object) -> None:
     if not isinstance(name, str) or not name:
         raise ValueError(f"An object's name is a string that is not empty, not {name!r}.")
+
+
+def free(refs: ObjectRef[Any] | Iterable[ObjectRef[Any]]) -> None:
+    """Drops objects now, whoever holds refs to them. A later `get` raises ObjectLostError."""
+    client = connected()
+    listed = [refs] if isinstance(refs, ObjectRef) else list(refs)
+    client.ask(Free([_slot(client, ref, "free").id for ref in listed]), None)
 
 
 def _slot(client: Client, ref: object, caller: str) -> Slot:

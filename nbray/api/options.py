@@ -2,11 +2,13 @@
 
 import math
 import numbers
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from nbray.api import runtime_env
 from nbray.api.placement import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 from nbray.wire.records import STREAMING, Amounts, Needs, Options, ServerConfig
 from nbray.wire.serialization import dumps
@@ -23,6 +25,7 @@ ACTOR = (
     "max_task_retries",
     "max_concurrency",
     "unconfined",
+    "checkpoint_every",
 )
 METHOD = ("name", "num_returns", "max_task_retries", "retry_exceptions")
 
@@ -87,36 +90,32 @@ def amounts(resources: Mapping[str, float]) -> Amounts:
     return tuple(sorted((name, float(value)) for name, value in resources.items() if value))
 
 
-def server_config(num_cpus: object, num_gpus: object, resources: object, store: int | str | None) -> ServerConfig:
+def _capacity(name: str, given: int | str | None) -> int | None:
+    size = None if given is None else parse_size(given)
+    if size is not None and size < 1_000_000:
+        raise ValueError(f"{name}={given!r} is under 1 MB. It is in bytes, or has a unit, as in '4GB'.")
+    return size
+
+
+def server_config(
+    num_cpus: object,
+    num_gpus: object,
+    resources: object,
+    object_store_memory: int | str | None,
+    memory_limit: int | str | None,
+    spill_dir: str | os.PathLike[str] | None,
+) -> ServerConfig:
     gpus = None if num_gpus is None else amount("num_gpus", num_gpus)
     if gpus and gpus != int(gpus):
         raise ValueError(f"A server's num_gpus must be a whole number, not {num_gpus!r}.")
-    size = None if store is None else parse_size(store)
-    if size is not None and size < 1_000_000:
-        raise ValueError(f"object_store_memory={store!r} is under 1 MB. It is in bytes, or has a unit, as in '4GB'.")
     return ServerConfig(
         num_cpus=None if num_cpus is None else amount("num_cpus", num_cpus),
         num_gpus=gpus,
         resources=custom_resources(resources),
-        object_store_memory=size,
+        object_store_memory=_capacity("object_store_memory", object_store_memory),
+        memory_limit=_capacity("memory_limit", memory_limit),
+        spill_dir=None if spill_dir is None else os.path.abspath(os.path.expanduser(os.fspath(spill_dir).strip())),
     )
-
-
-def env_vars(runtime_env: object) -> tuple[tuple[str, str], ...]:
-    if runtime_env is None:
-        return ()
-    if not isinstance(runtime_env, Mapping):
-        raise TypeError(f"runtime_env must be a dict, not {type(runtime_env).__name__}.")
-    check_names(runtime_env, ["env_vars"], "runtime_env")
-    variables = runtime_env.get("env_vars") or {}
-    if not isinstance(variables, Mapping):
-        raise TypeError(f"runtime_env['env_vars'] must be a dict, not {type(variables).__name__}.")
-    for name, value in variables.items():
-        if not isinstance(name, str) or not isinstance(value, str):
-            raise TypeError(f"runtime_env['env_vars'] must map strings to strings, and {name!r} does not.")
-        if not name or "=" in name or "\0" in name + value:
-            raise ValueError(f"{name!r} cannot be set as an environment variable.")
-    return tuple(sorted(variables.items()))
 
 
 def needs(given: Given, default_cpus: float) -> Needs:
@@ -126,7 +125,8 @@ def needs(given: Given, default_cpus: float) -> Needs:
         "GPU": 0 if gpus is None else amount("num_gpus", gpus),
         "memory": parse_size(memory) if isinstance(memory, str) else amount("memory", memory or 0),
     }
-    base = Needs(amounts(wanted), env_vars(given.get("runtime_env")), unconfined=bool(given.get("unconfined")))
+    env = runtime_env.parse(given.get("runtime_env"))
+    base = Needs(amounts(wanted), env.env_vars, env.pip, unconfined=bool(given.get("unconfined")))
     match strategy := given.get("scheduling_strategy"):
         case None:
             return base
@@ -148,7 +148,13 @@ def needs(given: Given, default_cpus: float) -> Needs:
 def inherit(options: Options, ambient: Needs) -> Options:
     """Adds what a task takes from the session or from its parent."""
     own = options.needs
-    own = replace(own, env_vars=tuple(sorted((dict(ambient.env_vars) | dict(own.env_vars)).items())))
+    own = replace(
+        own,
+        env_vars=tuple(sorted((dict(ambient.env_vars) | dict(own.env_vars)).items())),
+        pip=own.pip or ambient.pip,
+        working_dir=own.working_dir or ambient.working_dir,
+        py_modules=own.py_modules or ambient.py_modules,
+    )
     if ambient.capture and not (own.group or own.strategy or own.node):
         own = replace(own, group=ambient.group, capture=True)
     return replace(options, needs=own)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from nbray.api import options
 from nbray.api.actors import ActorHandle
 from nbray.api.connection import connected
 from nbray.client import context
-from nbray.wire.messages import ListNodes, Run
+from nbray.wire.messages import ListNodes, Run, SetResource
 from nbray.wire.records import Node
 
 
@@ -46,6 +47,12 @@ def cluster_resources() -> dict[str, float]:
 def available_resources() -> dict[str, float]:
     """What no task or actor holds just now. A resource that is used up is left out."""
     return _sum(lambda node: node.available)
+
+
+def set_resource(name: str, capacity: float) -> None:
+    """Adds or resizes a custom resource, or with 0 removes it. Tasks that already hold it go on."""
+    ((name, capacity),) = options.custom_resources({name: capacity}).items()
+    connected().ask(SetResource(name, capacity), None)
 
 
 def placement() -> Run | None:
@@ -106,7 +113,8 @@ class RuntimeContext:
     @property
     def runtime_env(self) -> dict[str, Any]:
         ambient = connected().ambient
-        return {"env_vars": dict(ambient.env_vars)} if ambient and ambient.env_vars else {}
+        parts = {"env_vars": dict(ambient.env_vars), "pip": list(ambient.pip)} if ambient else {}
+        return {key: value for key, value in parts.items() if value}
 
     @property
     def was_current_actor_reconstructed(self) -> bool:

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from nbray.api import arguments, options
 from nbray.api.exports import Export
 from nbray.api.generators import ObjectRefGenerator
+from nbray.api.runtime_env import RuntimeEnv
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Stream
@@ -20,12 +23,15 @@ def prepare(
     how: Options,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    env: RuntimeEnv | None = None,
 ) -> tuple[Submit, object]:
-    """The message, and what must stay alive until it is sent."""
+    """The message, and what must stay alive until it is sent. `env` is given if it has files to send."""
     call = context.worker and context.current_call()
     origin, parent = (call.run.spec.origin, call.run.spec.id) if call else (client.console.origin, 0)
     if isinstance(target, Export):
         target = target.ref(client, origin)
+        if env is not None:
+            how = replace(how, needs=env.with_files(how.needs, client, origin))
         if client.ambient is not None:
             how = options.inherit(how, client.ambient)
     (payload, kept), deps = arguments.pack(client, name, args, kwargs)
@@ -40,10 +46,11 @@ def submit(
     how: Options,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    env: RuntimeEnv | None = None,
     conversing: bool = False,
 ) -> Any:
     """Returns what `num_returns` calls for: a ref, a list of them, a generator, or None."""
-    spec, _kept = prepare(client, target, name, method, how, args, kwargs)
+    spec, _kept = prepare(client, target, name, method, how, args, kwargs, env)
     holds, count = client.holds, how.num_returns
     result: Any = holds.new_ref(spec.id)
     if method:

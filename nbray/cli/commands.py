@@ -37,6 +37,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--num-gpus", type=float, metavar="N", help="GPUs to share out.  [default: all]")
 @click.option("--resources", type=json.loads, metavar="JSON", help='Custom resources, such as {"licence": 2}.')
 @click.option("--object-store-memory", type=parse_size, metavar="SIZE", help="Such as 8GB.  [default: 30% of memory]")
+@click.option("--memory-limit", type=parse_size, metavar="SIZE", help="For all workers together.  [default: 95%]")
+@click.option("--spill-dir", metavar="DIR", help="Where objects go when the store is full.  [default: temporary]")
 @click.option(
     "--session-ttl", default="24h", type=parse_duration, metavar="TIME", help="How long a deserted session lasts."
 )
@@ -52,6 +54,8 @@ def serve(
     num_gpus: float | None,
     resources: dict[str, float] | None,
     object_store_memory: int | None,
+    memory_limit: int | None,
+    spill_dir: str | None,
     session_ttl: float,
     max_clients: int,
     tls: bool,
@@ -75,7 +79,7 @@ def serve(
         click.echo(f"The token is in {'NBRAY_TOKEN' if token else tokens.path()}. Stop with Ctrl-C.", err=True)
 
     try:
-        config = server_config(num_cpus, num_gpus, resources, object_store_memory)
+        config = server_config(num_cpus, num_gpus, resources, object_store_memory, memory_limit, spill_dir)
         asyncio.run(
             public.serve(
                 host=host,

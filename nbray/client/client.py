@@ -1,5 +1,6 @@
 """The client: it mints refs, packs and unpacks values, and waits for what the server sends."""
 
+import gc
 import pickle
 import threading
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from nbray.client.console import Console
 from nbray.client.holds import Holds
 from nbray.client.ports import Blobs, Link
 from nbray.client.refs import ObjectRef, Slot, Stream
+from nbray.exceptions import ObjectLostError
 from nbray.wire import messages as m
 from nbray.wire.errors import to_exception
 from nbray.wire.framing import encode
@@ -38,7 +40,7 @@ _NO_VALUE = msgspec.Raw(encode(None))
 class Client:
     def __init__(self, link: Link, blobs: Blobs, welcome: m.Welcome, console: Console | None = None) -> None:
         self.peer, self.info = welcome.peer, welcome.info
-        self.link, self._blobs = link, blobs
+        self.link, self.blobs = link, blobs
         self.console = console or Console(enabled=False)
         self.holds = Holds(self, welcome.peer)
         self.adopt = self.holds.adopt
@@ -54,6 +56,8 @@ class Client:
         self.exports: WeakValueDictionary[bytes, ObjectRef[Any]] = WeakValueDictionary()
         """Pickled functions and classes, by the hash of their content."""
         self.pickled_by_hand: set[ObjectRef[Any]] = set()
+        self.belongings: dict[object, Any] = {}
+        """What higher layers keep for as long as the connection lasts."""
         self._replies: dict[int, Callable[[m.Reply], None]] = {}
         self._request_numbers = count(
             welcome.peer << ID_BITS
@@ -111,17 +115,30 @@ class Client:
         if sum(sizes) <= INLINE_LIMIT:
             return Payload(b"".join(value.stream), tuple(map(bytes, value.buffers)), ids), value.refs
         holder = self.holds.new_ref(self.holds.mint())
-        blob = Blob(holder.id, sizes)
-        self._blobs.write(self, blob, value.pieces())
+        blob = Blob(holder.id, sizes, value.kind)
+        self.blobs.write(self, blob, value.pieces())
         return Payload(refs=(*ids, blob.id), blob=blob), [*value.refs, holder]
 
     def unpack(self, payload: Payload) -> Any:
         if payload.blob is not None:
-            data, *buffers = self._blobs.read(self, payload.blob)
+            try:
+                data, *buffers = self.blobs.read(self, payload.blob)
+            except ObjectLostError as error:
+                return self.unpack(self._recover(payload.blob, error))
             return pickle.loads(data, buffers=buffers)
         if payload.buffers:
             return pickle.loads(payload.data, buffers=map(bytearray, payload.buffers))
         return pickle.loads(payload.data)
+
+    def _recover(self, blob: Blob, error: ObjectLostError) -> Payload:
+        with self.blocking():  # its task must run again, and may need this worker's CPU
+            try:
+                remade: Payload | None = self.ask(m.Recover(blob.id), Payload | None)
+            except ObjectLostError as fuller:
+                raise fuller from None
+        if remade is None:
+            raise error
+        return remade
 
     def put(self, packed: Packed) -> ObjectRef[Any]:
         ref = self.holds.new_ref(self.holds.mint())
@@ -245,6 +262,8 @@ class Client:
                     self.console.show(message)
                 case m.Interrupt(task) if context.worker is not None:
                     context.worker.interrupt(task)
+                case m.Collect():
+                    threading.Thread(target=gc.collect, daemon=True).start()  # finalizers may wait for this thread
                 case m.Ended(reason):
                     self._lose(reason)
 

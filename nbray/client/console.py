@@ -56,13 +56,14 @@ class Console:
             self._show(message)
 
     def _show(self, message: Output | Bar) -> None:
-        cell = self._cells.get(message.origin) or self._cells[self.origin]
+        origin = message.origin if message.origin in self._cells else self.origin
+        cell = self._cells[origin]
         # The streams are the user's to close or replace, and the link's thread must outlive that.
         with suppress(Exception):
             if isinstance(message, Bar):
                 cell.context.run(self._bars.update, message.state)
             else:
-                stream = getattr(sys if message.origin == self.origin else cell, message.stream)
+                stream = getattr(sys if origin == self.origin else cell, message.stream)
                 cell.context.run(stream.write, message.text)
 
     def close(self) -> None:

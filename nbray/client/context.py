@@ -51,6 +51,8 @@ class Worker(Protocol):
 
     def interrupt(self, task: int) -> None: ...
 
+    def checkpoint(self, after: int = 0) -> None: ...
+
 
 client: "Client | None" = None
 worker: Worker | None = None

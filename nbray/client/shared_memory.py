@@ -7,14 +7,17 @@ is gone, here and in every child that was forked with it.
 import mmap
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from weakref import WeakSet
 
 from nbray.client.buffers import empty_buffer
 from nbray.client.client import Client
+from nbray.exceptions import ObjectLostError, ObjectStoreFullError
 from nbray.wire import chunks
-from nbray.wire.messages import Allocate, Pin, Unpin
-from nbray.wire.records import Blob
+from nbray.wire.messages import Allocate, Pin, Seal, Unpin
+from nbray.wire.records import Blob, Place
 
 MAP_FROM = 1 << 20
 """A smaller blob is copied."""
@@ -35,30 +38,49 @@ class SharedMemory:
             arena, self._arena = self._arena, -1
             os.close(arena)
 
+    def open(self, place: Place) -> tuple[int, int]:
+        """A descriptor for the caller to close, and the offset at which the blob starts."""
+        return (os.dup(self._arena), place) if isinstance(place, int) else (os.open(place, os.O_RDWR), 0)
+
+    @contextmanager
+    def _opened(self, place: Place, kind: type[Exception]) -> Iterator[tuple[int, int]]:
+        try:
+            fd, start = self.open(place)
+            try:
+                yield fd, start
+            finally:
+                os.close(fd)
+        except OSError as error:
+            raise kind(f"{place if isinstance(place, str) else 'The object store'} failed: {error.strerror}.") from None
+
     def write(self, client: Client, blob: Blob, pieces: list[chunks.Piece]) -> None:
-        start: int = client.ask(Allocate(blob), int)
-        for offset, piece in pieces:
-            while piece:
-                written = os.pwrite(self._arena, piece, start + offset)
-                offset, piece = offset + written, piece[written:]
+        with self._opened(client.ask(Allocate(blob), Place), ObjectStoreFullError) as (fd, start):
+            for offset, piece in pieces:
+                while piece:
+                    written = os.pwrite(fd, piece, start + offset)
+                    offset, piece = offset + written, piece[written:]
+        client.send(Seal(blob.id))
 
     def read(self, client: Client, blob: Blob) -> list[memoryview]:
         size = chunks.extent(blob.sizes)
         pin = Pin(blob.id)
         mapped = False
         try:
-            reply: tuple[int, bool] = client.ask(pin, tuple[int, bool])
-            start, may_map = reply
-            if may_map and size >= MAP_FROM and len(_mappings) < MOST_MAPPINGS:
-                mapping = mmap.mmap(self._arena, size, access=mmap.ACCESS_COPY, offset=start)
-                _mappings.add(mapping)
-                client.holds.after(mapping, partial(client.send_quietly, Unpin(pin.request)))
-                mapped = True
-                return chunks.split(memoryview(mapping), blob.sizes)
-            copy, filled = empty_buffer(size), 0
-            while filled < size:
-                filled += os.preadv(self._arena, [copy[filled:]], start + filled)
-            return chunks.split(copy, blob.sizes)
+            reply: tuple[Place, bool] = client.ask(pin, tuple[Place, bool])
+            place, may_map = reply
+            with self._opened(place, ObjectLostError) as (fd, start):
+                if may_map and size >= MAP_FROM and len(_mappings) < MOST_MAPPINGS:
+                    mapping = mmap.mmap(fd, size, access=mmap.ACCESS_COPY, offset=start)
+                    _mappings.add(mapping)
+                    client.holds.after(mapping, partial(client.send_quietly, Unpin(pin.request)))
+                    mapped = True
+                    return chunks.split(memoryview(mapping), blob.sizes)
+                copy, filled = empty_buffer(size), 0
+                while filled < size:
+                    if not (count := os.preadv(fd, [copy[filled:]], start + filled)):
+                        raise ObjectLostError(f"The spill file {place} was cut short while it was being read.")
+                    filled += count
+                return chunks.split(copy, blob.sizes)
         finally:
             if not mapped:
                 client.send_quietly(Unpin(pin.request))

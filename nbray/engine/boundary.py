@@ -1,12 +1,13 @@
 """What an engine offers the server, and what the server offers it."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from nbray.engine.turn import Turn
-from nbray.engine.work import Group, Task
+from nbray.engine.work import Group, Loss, Task
 from nbray.wire.messages import Done, ToPeer, ToServer, Welcome
-from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, PeerId, SessionId, TaskId
+from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, PeerId, Place, SessionId, TaskId
 
 
 class Peer(Protocol):
@@ -41,13 +42,19 @@ class Host(Protocol):
     def task_done(self, done: Done) -> None:
         """A task, a creation or a call has run. A Done for a task that has already ended is ignored."""
 
-    def task_lost(self, task: TaskId, cause: str) -> None:
-        """A function's worker died under it. The server submits it again if it may. `cause` follows "its worker"."""
+    def task_lost(self, task: TaskId, cause: str, *, memory: bool = False, blameless: bool = False) -> None:
+        """A function's worker died under it, perhaps for lack of `memory`. `cause` follows "its worker".
+
+        The server submits it again if it may. A `blameless` task made way for others, and does not lose a try.
+        """
+
+    def collect_garbage(self) -> None:
+        """Asks every client and worker to drop the refs that only garbage holds."""
 
     def task_failed(self, task: TaskId, failure: Failure) -> None:
         """A function or a creation cannot run, and another try would not help."""
 
-    def actor_lost(self, actor: ActorId, cause: str) -> None:
+    def actor_lost(self, actor: ActorId, cause: str, *, memory: bool = False) -> None:
         """An actor's process died, during its creation or later. Calls that were under way get no other report."""
 
     def group_ready(self, group: GroupId) -> None: ...
@@ -96,8 +103,8 @@ class Engine(Protocol):
     def why_waiting(self, task: Task) -> str:
         """In words, for a submitted task that is not running."""
 
-    def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
-        """Makes room for a blob, and calls `done` with its offset in the arena, or 0 if there is no arena."""
+    def allocate(self, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
+        """Makes room for a blob, and calls `done` with its place, or with 0 if clients cannot reach it."""
 
     def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
         """Fills any part of an allocated blob. Raises ObjectLostError if it has been dropped, as the next two do."""
@@ -109,3 +116,15 @@ class Engine(Protocol):
         """Part of a blob; less than `size` at its end."""
 
     def drop_blob(self, blob: ObjectId) -> None: ...
+
+    def loss_of(self, blob: ObjectId) -> Loss | None:
+        """For a blob that the server may make again from its lineage. An engine that does so itself returns None."""
+
+    async def checksum(self, blob: ObjectId) -> int | None:
+        """Comparable with a Loss's."""
+
+    def set_resource(self, name: str, capacity: float) -> bool:
+        """False if the engine cannot."""
+
+    def scratch(self) -> Path | None:
+        """A private folder that every worker can reach, and that goes with the server, if there can be one."""

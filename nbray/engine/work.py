@@ -34,6 +34,14 @@ class Task(Struct, eq=False, gc=False, kw_only=True):
     """How many times it has been run before. For a creation, the actor's restarts."""
 
 
+class Loss(Struct, frozen=True):
+    """What is known of a blob that can no longer be read."""
+
+    cause: str
+    checksum: int | None
+    was_read: bool
+
+
 class Group(Struct, eq=False, kw_only=True):
     id: GroupId
     session: SessionId
@@ -48,4 +56,6 @@ def worker_env(needs: Needs) -> dict[str, str]:
     """
     threads = str(max(1, math.floor(dict(needs.resources).get("CPU", 0))))
     caps = {} if needs.unconfined else dict.fromkeys(_THREAD_VARIABLES, threads)
+    if needs.has_environment:  # which also keeps apart the workers of different environments
+        caps["NBRAY_RUNTIME_ENV"] = f"{needs.working_dir:x}-{needs.py_modules:x}-{hash(needs.pip):x}"
     return caps | dict(needs.env_vars)

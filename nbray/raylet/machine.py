@@ -4,37 +4,63 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def _limits(controller: str, *names: str, root: Path, membership: Path) -> list[list[str]]:
-    """The words of the named files, in this process's cgroup and in each above it, under cgroups v2 and v1."""
-    found = []
+def _groups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
+    """This process's cgroup and each one above it, under cgroups v2 and v1."""
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
-        if controllers and controller not in controllers.split(","):
-            continue
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
-            files = [root / (controller if controllers else "") / group / name for name in names]
-            if words := [word for file in files if file.exists() for word in file.read_text().split()]:
-                found.append(words)
-    return found
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (root / (controller if controllers else "") / group for group in (own, *own.parents))
+
+
+def _words(group: Path, *names: str) -> list[str]:
+    return [word for name in names if (group / name).exists() for word in (group / name).read_text().split()]
 
 
 def cpu_count(root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us", root=root, membership=membership)
-    return max(1, min([cores] + [int(quota) // int(period) for quota, period in quotas if quota.isdigit()]))
+    counts = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    for group in _groups("cpu", root, membership):
+        match _words(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota.isdigit():
+                counts.append(int(quota) // int(period))
+    return max(1, min(counts))
+
+
+@cache
+def _memory_limit(root: Path, membership: Path) -> tuple[int, Path | None]:
+    """The tightest limit, and the cgroup that sets it."""
+    tightest: tuple[int, Path | None] = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), None
+    for group in _groups("memory", root, membership):
+        match _words(group, "memory.max", "memory.limit_in_bytes"):
+            case [limit] if limit.isdigit() and int(limit) < tightest[0]:
+                tightest = int(limit), group
+    return tightest
 
 
 def memory(root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int:
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limits = _limits("memory", "memory.max", "memory.limit_in_bytes", root=root, membership=membership)
-    return min([physical] + [int(limit) for (limit,) in limits if limit.isdigit()])
+    return _memory_limit(root, membership)[0]
+
+
+def memory_state(root: Path = CGROUPS, membership: Path = MEMBERSHIP) -> tuple[int, int]:
+    """What can still be had, and the whole. Cached files count as free, since the system gives them up when asked."""
+    import psutil
+
+    limit, group = _memory_limit(root, membership)
+    available = psutil.virtual_memory().available
+    if group is not None:
+        words = _words(group, "memory.stat")
+        counters = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+        cached = sum(counters.get(f"total_{name}", counters.get(name, 0)) for name in ("active_file", "inactive_file"))
+        available = min(available, limit - int(_words(group, "memory.current", "memory.usage_in_bytes")[0]) + cached)
+    return available, limit
 
 
 def gpu_ids(wanted: float | None) -> list[str]:

@@ -1,26 +1,50 @@
 """A worker's process, and the reaper that kills every worker if the server itself is killed."""
 
+import fcntl
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from nbray.wire.records import TICKET
 
-_LOG_TAIL = 4000
+STACK_SIGNAL = signal.SIGIO
+
+_LAST_LINES = 12
+_LONGEST_LINE = 300
+_OUR_FRAME = f'  File "{Path(__file__).parents[1]}{os.sep}'
 
 # A shell costs a tenth of a Python's memory. The last line that it reads lists the process groups.
-_REAPER = 'while read -r line; do groups=$line; done; for group in $groups; do kill -s KILL -- "-$group"; done'
+_REAPER = """
+while read -r line; do groups=$line; done
+for group in $groups; do kill -s KILL -- "-$group"; done
+rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
+"""
+
+
+def families() -> dict[int, list[int]]:
+    """Every process, by its session. Each worker leads one, and its descendants stay in it."""
+    import psutil
+
+    found: dict[int, list[int]] = {}
+    for pid in psutil.pids():
+        with suppress(OSError):
+            found.setdefault(os.getsid(pid), []).append(pid)
+    return found
 
 
 class Reaper:
-    def __init__(self) -> None:
+    """Also removes the server's folder."""
+
+    def __init__(self, folder: Path) -> None:
         self._groups: set[int] = set()
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _REAPER, "nbray-reaper"],
+            ["/bin/sh", "-c", _REAPER, "nbray-reaper", folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -38,6 +62,19 @@ class Reaper:
         self._process.communicate()
 
 
+class Remains(NamedTuple):
+    pid: int
+    cause: str
+    """In words that follow "the worker"."""
+    log: str
+    stack: str
+
+    def story(self) -> str:
+        lines = [line[-_LONGEST_LINE:] for line in self.log.strip().splitlines()[-_LAST_LINES:]]
+        output = "Its last output:\n  " + "\n  ".join(lines) if lines else ""
+        return "\n\n".join(filter(None, [f"(pid {self.pid}) {self.cause}", output, self.stack]))
+
+
 class WorkerProcess:
     """Started by exec (gRPC is not fork-safe), in a process group of its own, so that its children die with it.
 
@@ -48,14 +85,22 @@ class WorkerProcess:
 
     def __init__(self, arena: int, reaper: Reaper) -> None:
         self._reaper = reaper
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.link, link = socket.socketpair()
-        self.feed, feed = socket.socketpair()
-        self._tickets, self._ticket_writer = os.pipe()
-        os.set_blocking(self._tickets, False)
         self._issued = 0
-        fds = [link.fileno(), feed.fileno(), self._tickets, arena]
-        with link, feed:
+        with ExitStack() as resources, ExitStack() as theirs:
+            self._log, self._stack = (resources.enter_context(tempfile.TemporaryFile("a+b", 0)) for _ in range(2))
+            for file in (self._log, self._stack):
+                fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+            self.link, link = socket.socketpair()
+            self.feed, feed = socket.socketpair()
+            self._tickets, self._ticket_writer = os.pipe()
+            self._errors, error_writer = os.pipe()
+            for fd in (self._tickets, self._ticket_writer, self._errors):
+                resources.callback(os.close, fd)
+            os.set_blocking(self._tickets, False)
+            os.set_blocking(self._errors, False)
+            theirs.callback(os.close, error_writer)
+            sockets = [theirs.enter_context(sock).fileno() for sock in (link, feed)]
+            fds = [*sockets, self._tickets, arena, self._stack.fileno(), self._errors, error_writer]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", "nbray.worker", *map(str, fds)],
                 stdin=subprocess.DEVNULL,
@@ -65,6 +110,7 @@ class WorkerProcess:
                 pass_fds=fds,
                 start_new_session=True,
             )
+            self._resources = resources.pop_all()
         self.pid = self._process.pid
         reaper.watch(self.pid, alive=True)
 
@@ -95,20 +141,45 @@ class WorkerProcess:
     def has_exited(self) -> bool:
         return self._process.poll() is not None
 
-    def reap(self) -> str:
-        """Cleans up after the exit, and returns its cause in words that follow "the worker"."""
+    def log(self) -> str:
+        return _contents(self._log)
+
+    def ask_for_stack(self) -> None:
+        """faulthandler writes it from the signal's handler, so this works while C code holds the GIL."""
+        self._stack.truncate(0)
+        self._process.send_signal(STACK_SIGNAL)
+
+    def stack(self) -> str:
+        """The user's frames, of the last crash or request."""
+        kept: list[str] = []
+        for block in _contents(self._stack).split("\n\n"):
+            lines = block.splitlines()
+            theirs = [line for line in lines if not line.startswith((_OUR_FRAME, '  File "<frozen runpy>'))]
+            idle = len(theirs) < len(lines) and all("threading.py" in line for line in theirs[1:])
+            if any(line.startswith("  File") for line in theirs) and not idle:
+                kept.append("\n".join(theirs))
+        return "\n\n".join(kept)
+
+    def reap(self) -> Remains:
+        """Cleans up after the exit."""
         self._kill_group()
+        for pid in families().get(self.pid, ()):  # children that made process groups of their own
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         self._reaper.watch(self.pid, alive=False)
-        os.close(self._tickets)
-        os.close(self._ticket_writer)
-        with self._log as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL))
-            tail = log.read().decode(errors="replace").strip()
+        with suppress(OSError):  # what it wrote as it died, which its own thread had no time to read
+            self._log.write(os.read(self._errors, 1 << 20))
         code = self._process.returncode
         if code >= 0:
-            cause = f"(pid {self.pid}) exited with code {code}."
+            cause = f"exited with code {code}."
         else:
             name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
             hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
-            cause = f"(pid {self.pid}) was killed by {name} ({signal.strsignal(-code)}).{hint}"
-        return f"{cause}\n\n{tail}" if tail else cause
+            cause = f"was killed by {name} ({signal.strsignal(-code)}).{hint}"
+        remains = Remains(self.pid, cause, self.log(), self.stack())
+        self._resources.close()
+        return remains
+
+
+def _contents(file: BinaryIO) -> str:
+    return os.pread(file.fileno(), os.fstat(file.fileno()).st_size, 0).decode(errors="replace")

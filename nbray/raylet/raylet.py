@@ -2,22 +2,29 @@
 
 import asyncio
 import math
+import os
+import resource
+import shutil
 import signal
 import socket
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from secrets import token_hex
 
-from nbray.engine import Group, Host, Task
+from nbray.engine import Group, Host, Loss, Task
 from nbray.raylet import machine
 from nbray.raylet.link import LocalLink
+from nbray.raylet.memory import Monitor
 from nbray.raylet.process import Reaper
-from nbray.raylet.resources import UNIT, Pool, demand
+from nbray.raylet.resources import UNIT, Grant, Pool, demand
 from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
-from nbray.raylet.station import EXIT_GRACE, Station
+from nbray.raylet.station import EXIT_GRACE, Eviction, Station
 from nbray.raylet.store import Store
 from nbray.wire.messages import Blocked, Done, Register, ToRaylet
-from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, ServerConfig, SessionId, TaskId
+from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, Place, ServerConfig, SessionId, TaskId
 
 STORE_SHARE = 0.3
 MOST_SPARES = 8
@@ -26,6 +33,7 @@ IDLE_TICKS = 60
 """A worker beyond the CPU count is retired after this long without a task."""
 
 SESSION_GRACE = 2.0
+LONGEST_THROTTLE = 60.0
 
 
 class Raylet:
@@ -35,8 +43,15 @@ class Raylet:
         cpus = machine.cpu_count() if config.num_cpus is None else config.num_cpus
         gpus = machine.gpu_ids(config.num_gpus)
         memory = machine.memory()
-        self.store = Store(config.object_store_memory or int(memory * STORE_SHARE))
-        totals = {"CPU": cpus, "GPU": len(gpus), "memory": max(0, memory - self.store.capacity), **config.resources}
+        self._folder = Path(config.spill_dir or tempfile.gettempdir()) / f"nbray-{token_hex(8)}"
+        self.store = Store(config.object_store_memory or int(memory * STORE_SHARE), self._folder, host.collect_garbage)
+        if config.spill_dir and not os.access(config.spill_dir, os.W_OK):
+            try:
+                os.makedirs(config.spill_dir)
+            except OSError as error:
+                raise ValueError(f"The spill_dir {config.spill_dir} cannot be written: {error.strerror}.") from None
+        usable = config.memory_limit or max(0, memory - self.store.capacity)
+        totals = {"CPU": cpus, "GPU": len(gpus), "memory": usable, **config.resources}
         node = Pool(demand(tuple(item for item in totals.items() if item[1])), dict.fromkeys(gpus, UNIT))
         self._keep = max(1, math.ceil(cpus))
         self._scheduler = Scheduler(node, min(self._keep, MOST_SPARES))
@@ -44,18 +59,24 @@ class Raylet:
         self._node_id = token_hex(28)
         self._stations: dict[Worker, Station] = {}
         self._actors: dict[ActorId, Station] = {}
+        self._monitor = Monitor(config.memory_limit, self._stations.values(), self._evict, self.store.arena.trim)
         self._ticking = False
         self._closing: asyncio.Event | None = None
         self._replan = partial(host.turn.defer, self._plan)
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._reaper = Reaper()
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError):  # each worker takes seven descriptors; macOS refuses what it calls no limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._reaper = Reaper(self._folder)
+        self._monitor.start()
         self._loop.add_signal_handler(signal.SIGCHLD, self._collect_exits)
         self._plan()
 
     async def close(self) -> None:
         self._closing = asyncio.Event()
+        self._monitor.stop()
         for station in self._stations.values():
             self._dismiss(station, SESSION_GRACE if station.link.peer else 0)
         if self._stations:
@@ -88,17 +109,21 @@ class Raylet:
         station = self._stations[worker]
         if ahead or station.link.peer is None:
             self._keep_ticking()
+        if tasks[0].spec.options.needs.has_environment:
+            self.scratch()
         station.assign(tasks, ahead)
         if worker.actor is not None:
             self._actors[worker.actor.spec.id] = station
 
     def _spawn(self, worker: Worker) -> None:
         try:
-            station = self._stations[worker] = Station(worker, self._node_id, self._host, self.store, self._reaper)
+            station = self._stations[worker] = Station(
+                worker, self._node_id, self._folder, self._host, self.store, self._reaper
+            )
         except OSError as error:
             self._host.turn.defer(partial(self._bury, worker, f"could not be started: {error}"))
             return
-        station.link.channel.listen(partial(self._receive, station))
+        station.link.connection.listen(partial(self._receive, station))
 
     def _recall(self, worker: Worker) -> None:
         if unstarted := self._stations[worker].process.recall_tickets():
@@ -159,29 +184,47 @@ class Raylet:
                 self._scheduler.stop(worker)
             station.drain()
             del self._stations[worker]
-            cause = station.process.reap()
+            remains, eviction = station.process.reap(), station.eviction
+            if eviction is not None:
+                remains = remains._replace(cause=f"was stopped: {eviction.figures}.")
             with self._host.turn:
                 if station.dismissed:
                     self._scheduler.died(worker)
                     self._replan()
                 else:
-                    self._bury(worker, cause)
+                    self._bury(worker, remains.story(), eviction)
                 if station.link.peer is not None:
                     self._host.detach(station.link.peer)
         if self._closing is not None and not self._stations:
             self._closing.set()
 
-    def _bury(self, worker: Worker, cause: str) -> None:
+    def _evict(self, station: Station, figures: str, others: list[Station]) -> None:
+        self._recall(station.worker)
+        self._scheduler.stop(station.worker)
+        station.evict(Eviction(figures, {other.worker.tasks[0].spec.id for other in others if other.worker.tasks}))
+
+    def _resume_after(self, rivals: set[TaskId], grant: Grant, deadline: float) -> None:
+        """One task fewer runs until one of the rivals ends, or the next would only be stopped in its turn."""
+        if rivals <= self.running().keys() and self._loop.time() < deadline:
+            self._loop.call_later(TICK, self._resume_after, rivals, grant, deadline)
+        else:
+            grant.give_back()
+            self._replan()
+
+    def _bury(self, worker: Worker, cause: str, eviction: Eviction | None = None) -> None:
         started = worker.state is not State.STARTING
+        rivals = eviction.rivals if eviction else set()
+        if rivals and (grant := self._scheduler.withhold(worker)):
+            self._resume_after(rivals, grant, self._loop.time() + LONGEST_THROTTLE)
         lost = self._scheduler.died(worker)
         self._replan()
         if worker.actor is not None:
             del self._actors[worker.actor.spec.id]
-            self._host.actor_lost(worker.actor.spec.id, cause)
+            self._host.actor_lost(worker.actor.spec.id, cause, memory=eviction is not None)
             return
         for task in lost:
             if started:
-                self._host.task_lost(task.spec.id, cause)
+                self._host.task_lost(task.spec.id, cause, memory=eviction is not None, blameless=bool(rivals))
             else:
                 failure = Failure("WorkerCrashedError", f"No worker can start for {task.spec.name}(): the last {cause}")
                 self._host.task_failed(task.spec.id, failure)
@@ -237,6 +280,17 @@ class Raylet:
         for worker, station in self._stations.items():
             if worker.profile is not None and worker.profile.session == session:
                 self._dismiss(station, SESSION_GRACE)
+        remove = partial(shutil.rmtree, self._folder / session, ignore_errors=True)
+        self._loop.call_later(SESSION_GRACE, lambda: self._loop.run_in_executor(None, remove))
+
+    def set_resource(self, name: str, capacity: float) -> bool:
+        self._scheduler.resize(name, round(capacity * UNIT))
+        self._replan()
+        return True
+
+    def scratch(self) -> Path:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return self._folder
 
     def forget(self, function: ObjectId) -> None:
         for station in self._stations.values():
@@ -255,17 +309,23 @@ class Raylet:
     def why_waiting(self, task: Task) -> str:
         return self._scheduler.why_waiting(task)
 
-    def allocate(self, blob: Blob, done: Callable[[int | Failure], None]) -> None:
+    def allocate(self, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
         self.store.allocate(blob, done)
 
     def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
         self.store.write(blob, offset, chunk)
 
     async def seal(self, blob: ObjectId) -> None:
-        """Chunks are written where they stay."""
+        self.store.seal(blob)
 
     async def read(self, blob: ObjectId, offset: int, size: int) -> bytes:
-        return self.store.read(blob, offset, size)
+        return await self.store.read(blob, offset, size)
 
     def drop_blob(self, blob: ObjectId) -> None:
         self.store.drop(blob)
+
+    def loss_of(self, blob: ObjectId) -> Loss | None:
+        return entry.loss if (entry := self.store.entries.get(blob)) else None
+
+    async def checksum(self, blob: ObjectId) -> int | None:
+        return await self.store.checksum(blob)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from nbray.wire.records import Amounts
-from nbray.wire.units import format_size
+from nbray.wire.units import format_amounts
 
 UNIT = 10_000
 """Amounts are whole numbers of ten-thousandths, so that fractions add up exactly."""
@@ -18,8 +18,7 @@ def demand(amounts: Amounts) -> Demand:
 
 
 def describe(wanted: Demand) -> str:
-    parts = [f"{format_size(n / UNIT)} of memory" if name == "memory" else f"{n / UNIT:g} {name}" for name, n in wanted]
-    return " and ".join(parts) or "nothing"
+    return format_amounts((name, amount / UNIT) for name, amount in wanted)
 
 
 class Grant(NamedTuple):

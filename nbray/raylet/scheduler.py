@@ -188,6 +188,19 @@ class Scheduler:
         worker.state = State.STOPPING
         self._spares_wanted = True
 
+    def withhold(self, worker: Worker) -> Grant | None:
+        """Takes a dead worker's resources out of use, until the caller gives them back."""
+        self.block(worker, False)
+        grant = worker.grant
+        worker.grant = grant and Grant(grant.pool, (), ())
+        return grant
+
+    def resize(self, name: str, units: int) -> None:
+        """Tasks that hold more than is left go on, and nothing new fits until they end."""
+        self.node.free[name] = self.node.free.get(name, 0) + units - self.node.total.pop(name, 0)
+        if units:
+            self.node.total[name] = units
+
     def died(self, worker: Worker) -> list[Task]:
         """Returns the tasks that are lost: the worker's own, or all that wait if workers keep failing to start."""
         lost = list(worker.tasks)

@@ -1,25 +1,38 @@
-"""Everything that the raylet has for one worker: its process, its channels, and what it has been sent."""
+"""Everything that the raylet has for one worker: its process, its connections, and what it has been sent."""
 
 import asyncio
 import time
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
 from nbray.engine import Host, Task
-from nbray.raylet.channel import Channel
+from nbray.raylet.connection import Connection
 from nbray.raylet.link import LocalLink
+from nbray.raylet.memory import Cost, Gauge
 from nbray.raylet.process import Reaper, WorkerProcess
 from nbray.raylet.scheduler import Worker
 from nbray.raylet.store import Store
 from nbray.wire.messages import Bind, Define, Interrupt, Run
-from nbray.wire.records import ObjectId
+from nbray.wire.records import ObjectId, TaskId
 
 EXIT_GRACE = 30.0
 """How long a worker that was asked to leave may take over `__del__` and `atexit`."""
 
 _NUDGE_DELAY = 0.1
+_STACK_DELAY = 0.01
+
+
+class Eviction(NamedTuple):
+    """Why the memory monitor stopped a worker."""
+
+    figures: str
+    rivals: set[TaskId]
+    """The other tasks that were filling the memory."""
 
 
 class Station:
-    def __init__(self, worker: Worker, node: str, host: Host, store: Store, reaper: Reaper) -> None:
+    def __init__(self, worker: Worker, node: str, folder: Path, host: Host, store: Store, reaper: Reaper) -> None:
         self.worker = worker
         self.process = WorkerProcess(store.arena.fd, reaper)
         self.link = LocalLink(self.process.link, host, store)
@@ -27,17 +40,43 @@ class Station:
         """When its current task began."""
         self.dismissed = False
         """Whether the server has already accounted for its end."""
-        self._node, self._host = node, host
-        self._feed = Channel(self.process.feed, host.turn)
+        self.eviction: Eviction | None = None
+        self._node, self._folder, self._host = node, folder, host
+        self._feed = Connection(self.process.feed, host.turn)
         self._functions: set[ObjectId] = set()
+
+    @cached_property
+    def gauge(self) -> Gauge:
+        return Gauge()
+
+    def cost(self) -> Cost:
+        actor, peer = self.worker.actor, self.link.peer
+        if actor is not None and actor.actor is not None:
+            return Cost.ACTOR if 0 <= actor.actor.max_restarts <= actor.tries else Cost.RESTARTED_ACTOR
+        if peer is not None and self._host.is_needed(peer):
+            return Cost.ACTOR
+        if not self.worker.tasks:
+            return Cost.IDLE
+        return Cost.RETRIED_TASK if self.worker.tasks[0].spec.options.max_retries else Cost.TASK
+
+    def evict(self, eviction: Eviction) -> None:
+        self.eviction = eviction
+        self.process.ask_for_stack()
+        asyncio.get_running_loop().call_later(_STACK_DELAY, self.process.kill)
 
     def assign(self, tasks: list[Task], ahead: bool) -> None:
         profile, send = self.worker.profile, self._feed.send
         assert profile is not None
         if self.link.peer is None:
-            self.link.peer, welcome = self._host.attach_worker(profile.session, self.link.channel.send)
+            self.link.peer, welcome = self._host.attach_worker(profile.session, self.link.connection.send)
             gpus = {"CUDA_VISIBLE_DEVICES": ",".join(profile.gpu_ids)} if profile.gpu_ids else {}
-            send(Bind(welcome, self._node, dict(profile.env) | gpus))
+            send(
+                Bind(
+                    welcome,
+                    self._node,
+                    dict(profile.env) | gpus | {"NBRAY_SCRATCH": str(self._folder / profile.session)},
+                )
+            )
         if not ahead:
             self.since = time.time()
         for task, ticket in zip(tasks, self.process.issue_tickets(len(tasks)) if ahead else (0,), strict=True):
@@ -56,7 +95,7 @@ class Station:
             self._feed.send(Define(function, None))
 
     def interrupt(self, task: Task) -> None:
-        self.link.channel.send(Interrupt(task.spec.id))
+        self.link.connection.send(Interrupt(task.spec.id))
         asyncio.get_running_loop().call_later(_NUDGE_DELAY, self._nudge, task)
 
     def _nudge(self, task: Task) -> None:
@@ -74,8 +113,8 @@ class Station:
 
     def drain(self) -> None:
         """After the exit: handles what the worker had already sent."""
-        while not self.link.channel.closed.done() and self.link.channel.read():
+        while not self.link.connection.closed.done() and self.link.connection.read():
             pass
-        self.link.channel.close()
+        self.link.connection.close()
         self._feed.close()
         self.link.unpin_all()

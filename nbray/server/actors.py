@@ -8,9 +8,9 @@ from enum import Enum, auto
 from nbray.engine import Engine
 from nbray.server.objects import Objects
 from nbray.server.sessions import Peer, Session
-from nbray.server.tasks import LiveTask, Tasks, cancellation
-from nbray.wire.messages import CreateActor, Done, FindActor, Kill, ListActors, Submit
-from nbray.wire.records import ActorId, ActorOptions, Failure, PeerId, TaskId
+from nbray.server.tasks import LiveTask, Tasks, cancellation, out_of_memory
+from nbray.wire.messages import Checkpoint, CreateActor, Done, FindActor, Kill, ListActors, Submit
+from nbray.wire.records import ActorId, ActorOptions, Failure, Payload, PeerId, TaskId
 
 
 class State(Enum):
@@ -34,6 +34,7 @@ class Actor:
         self._queues: dict[PeerId | TaskId, deque[LiveTask]] = {}
         self._death = Failure("ActorDiedError", "")
         self._expected = False
+        self._proposed: Checkpoint | None = None
         self.creation = self._tasks.admit(creator, message.spec, self)
         self.creation.actor, self.creation.session = self.options, session.id
         self._kept = self.creation.inputs() if self.options.max_restarts else ()
@@ -77,9 +78,14 @@ class Actor:
 
     def ended(self, task: LiveTask, failure: Failure | None) -> None:
         self.last_ended = time.time()
+        if self._proposed is not None and self._proposed.after == task.spec.id:
+            self._save(self._proposed.payload)
+            self._propose(None)
         if task is not self.creation:
             if self.sent.pop(task.spec.id, None) is None:
                 self._advance(self._queue_key(task))
+        elif failure is not None and failure.kind == "RuntimeEnvSetupError":
+            self.die(failure, expected=False)
         elif failure is not None:
             self.die(f"could not be created:\n{failure.message}", expected=failure.kind == "TaskPlacementGroupRemoved")
         else:
@@ -87,13 +93,33 @@ class Actor:
             for key in list(self._queues):
                 self._advance(key)
 
-    def crash(self, cause: str, expected: bool = False) -> None:
+    def checkpoint(self, message: Checkpoint) -> None:
+        if message.after in self.sent:
+            self._propose(message)
+        elif self.state is not State.DEAD:
+            self._save(message.payload)
+
+    def _propose(self, message: Checkpoint | None) -> None:
+        old, self._proposed = self._proposed, message
+        self._swap(old.payload if old else None, message.payload if message else None)
+
+    def _save(self, payload: Payload | None) -> None:
+        old, self.options.checkpoint = self.options.checkpoint, payload
+        self._swap(old, payload)
+
+    def _swap(self, old: Payload | None, new: Payload | None) -> None:
+        self._actors.objects.retain(new.refs if new else ())
+        self._actors.objects.release(old.refs if old else ())
+
+    def crash(self, cause: str, expected: bool = False, memory: bool = False) -> None:
         """The process is gone. `cause` follows "the actor"."""
         creation, limit = self.creation, self.options.max_restarts
         if 0 <= limit <= creation.tries:
-            self.die(cause, expected)
+            message = f"The actor {creation.spec.name} {cause}"
+            self.die(out_of_memory("ActorOutOfMemoryError", message) if memory else cause, expected)
             return
         self.state = State.STARTING
+        self._propose(None)
         interrupted = list(self.sent.values())
         self.sent.clear()
         for task in reversed(interrupted):
@@ -111,11 +137,12 @@ class Actor:
                 failure = cancellation(task) if task.cancelled else Failure("ActorUnavailableError", restarting)
                 self._tasks.end(task, failure, expected=expected)
 
-    def die(self, cause: str, expected: bool, graceful: bool = False) -> None:
+    def die(self, cause: str | Failure, expected: bool, graceful: bool = False) -> None:
         if self.state is State.DEAD:
             return
         self.state = State.DEAD
-        self._death = Failure("ActorDiedError", f"The actor {self.creation.spec.name} {cause}")
+        name = self.creation.spec.name
+        self._death = cause if isinstance(cause, Failure) else Failure("ActorDiedError", f"The actor {name} {cause}")
         self._expected = expected
         if self.creation.placed:
             self._engine.stop_actor(self.id, graceful)
@@ -124,6 +151,8 @@ class Actor:
                 self._tasks.end(task, self._death, expected=expected)
         self._fail_queued()
         self._actors.objects.release(self._kept)
+        self._save(None)
+        self._propose(None)
         self._actors.bury(self)
 
     def _fail_queued(self) -> None:
@@ -215,9 +244,13 @@ class Actors:
         if (task := self.tasks.live.get(done.task)) and isinstance(task.route, Actor):
             task.route.die("has ended itself with exit_actor.", expected=True, graceful=True)
 
-    def lost(self, id: ActorId, cause: str) -> None:
+    def lost(self, id: ActorId, cause: str, memory: bool) -> None:
         if (actor := self.table.get(id)) and actor.state is not State.DEAD:
-            actor.crash(f"died: its worker {cause}")
+            actor.crash(f"died: its worker {cause}", memory=memory)
+
+    def checkpoint(self, _: Peer, message: Checkpoint) -> None:
+        if actor := self.table.get(message.actor):
+            actor.checkpoint(message)
 
     def living(self) -> list[Actor]:
         return [actor for actor in self.table.values() if actor.state is not State.DEAD]

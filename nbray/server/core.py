@@ -7,15 +7,19 @@ from functools import partial
 from itertools import count
 from secrets import randbelow
 from typing import Any
+from weakref import WeakSet
 
 from nbray import engine
 from nbray.engine import Engine, Host, Turn
 from nbray.server.actors import Actors
+from nbray.server.channels import Channels
 from nbray.server.groups import Groups
 from nbray.server.names import Names
+from nbray.server.lineage import Lineage
 from nbray.server.objects import NO_VALUE, Objects
 from nbray.server.reports import Reports
 from nbray.server.sessions import Peer, Session
+from nbray.server.stalls import Stalls
 from nbray.server.tasks import Tasks
 from nbray.wire import messages as m
 from nbray.wire.records import (
@@ -26,9 +30,11 @@ from nbray.wire.records import (
     Failure,
     GroupId,
     ObjectId,
+    Place,
     SessionId,
     TaskId,
 )
+from nbray.wire.units import format_size
 from nbray.wire.version import PROTOCOL, PYTHON, VERSION
 
 _PEER_IDS = (1 << (64 - ID_BITS)) - 1
@@ -45,6 +51,11 @@ class Server:
         self._groups = groups = Groups(objects, tasks, actors, self.engine)
         self._reports = reports = Reports(tasks, actors, self.engine)
         self._names = names = Names(objects, actors)
+        self._lineage = lineage = Lineage(objects, tasks, self.engine, self.turn, self._new_peer)
+        self._channels = channels = Channels(objects, tasks, self.engine, self.add_blob)
+        self._stalls = Stalls(tasks, actors, groups, self.engine)
+        tasks.on_large_result = lineage.record
+        self._peers: WeakSet[Peer] = WeakSet()
         self._private = private
         # A random start, so that a ref saved from another server names nothing here.
         self._peer_numbers = count(randbelow(_PEER_IDS))
@@ -66,6 +77,14 @@ class Server:
             m.NameObject: names.name_object,
             m.FindObject: names.find_object,
             m.CreateActor: names.create_actor,
+            m.Free: self._free,
+            m.Recover: lineage.recover,
+            m.SetResource: self._set_resource,
+            m.OpenChannel: channels.open,
+            m.ClaimChannel: channels.claim,
+            m.KeepForChannel: channels.keep,
+            m.CloseChannel: channels.close,
+            m.Checkpoint: actors.checkpoint,
             m.FindActor: actors.find,
             m.ListActors: actors.list_names,
             m.CreateGroup: groups.create,
@@ -116,7 +135,9 @@ class Server:
         return session
 
     def _new_peer(self, session: Session, send: Callable[[m.ToPeer], None]) -> Peer:
-        return Peer(next(self._peer_numbers) % _PEER_IDS + 1, session, send)
+        peer = Peer(next(self._peer_numbers) % _PEER_IDS + 1, session, send)
+        self._peers.add(peer)
+        return peer
 
     def _welcome(self, peer: Peer) -> m.Welcome:
         resources = Counter[str]()
@@ -175,9 +196,27 @@ class Server:
         task = self.tasks.live.get(message.task)
         (task.submitter if task else peer).session.show(message)
 
-    def allocate(self, peer: Peer, blob: Blob, done: Callable[[int | Failure], None]) -> None:
+    def allocate(self, peer: Peer, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
+        def allocated(place: Place | Failure) -> None:
+            if isinstance(place, Failure) and (largest := self.objects.largest(peer.session, count=5)):
+                place.message += "\nThe session's largest objects:" + "".join(
+                    f"\n  {format_size(sum(large.sizes))} {large.kind}, ObjectRef({id:016x}), from {found.maker}()"
+                    for id, found, large in largest
+                )
+            done(place)
+
         self.add_blob(peer, blob.id)
-        self.engine.allocate(blob, done)
+        self.engine.allocate(blob, allocated)
+
+    def _free(self, asker: Peer, message: m.Free) -> None:
+        for id in message.ids:
+            self.tasks.free(id, [peer for peer in self._peers if id in peer.holds])
+        asker.reply(message, None)
+
+    def _set_resource(self, peer: Peer, message: m.SetResource) -> None:
+        advice = "set_resource needs the bundled raylet, and this server runs on Ray. Start a node with the resource."
+        done = self.engine.set_resource(message.name, message.capacity)
+        peer.reply(message, None if done else Failure("NotImplementedError", advice))
 
     # The rest is the Host protocol.
 
@@ -189,6 +228,8 @@ class Server:
         for actor in self._actors.created_by(peer):
             actor.die("died with the worker that created it. Give it lifetime='detached' to outlive that.", False)
         self._reports.detach(peer)
+        self._channels.detach(peer)
+        self._peers.discard(peer)
         self.objects.let_go_of_all(peer)
 
     def is_needed(self, peer: Any) -> bool:
@@ -199,7 +240,7 @@ class Server:
 
     def add_blob(self, peer: Any, blob: ObjectId) -> None:
         made = self.objects.create(peer, blob)
-        made.outcome, made.on_free = NO_VALUE, self.engine.drop_blob
+        made.outcome, made.on_free, made.is_blob = NO_VALUE, self.engine.drop_blob, True
 
     def task_done(self, done: m.Done) -> None:
         if done.exit:
@@ -207,15 +248,20 @@ class Server:
         else:
             self.tasks.done(done)
 
-    def task_lost(self, task: TaskId, cause: str) -> None:
-        self.tasks.lost(task, cause)
+    def task_lost(self, task: TaskId, cause: str, *, memory: bool = False, blameless: bool = False) -> None:
+        self.tasks.lost(task, cause, memory, blameless)
+
+    def collect_garbage(self) -> None:
+        for peer in self._peers:
+            if peer.holds:
+                peer.send(m.Collect())
 
     def task_failed(self, task: TaskId, failure: Failure) -> None:
         if live := self.tasks.live.get(task):
             self.tasks.end(live, failure)
 
-    def actor_lost(self, actor: ActorId, cause: str) -> None:
-        self._actors.lost(actor, cause)
+    def actor_lost(self, actor: ActorId, cause: str, *, memory: bool = False) -> None:
+        self._actors.lost(actor, cause, memory)
 
     def group_ready(self, group: GroupId) -> None:
         self._groups.ready(group)

@@ -1,5 +1,7 @@
 """Placement groups: their names, states and lifetimes. The engine does the reserving."""
 
+import time
+
 from nbray.engine import Engine, Group
 from nbray.server.actors import Actors
 from nbray.server.objects import Objects
@@ -9,9 +11,9 @@ from nbray.wire.messages import CreateGroup, ListGroups
 from nbray.wire.records import Failure, GroupId, GroupRow
 
 
-class _Record:
+class Reservation:
     def __init__(self, session: Session, message: CreateGroup) -> None:
-        self.session = session
+        self.session, self.created = session, time.time()
         self.detached, self.ready = message.detached, message.ready
         self.row = GroupRow(message.id, message.name, message.bundles, message.strategy, "PENDING")
 
@@ -19,17 +21,20 @@ class _Record:
 class Groups:
     def __init__(self, objects: Objects, tasks: Tasks, actors: Actors, engine: Engine) -> None:
         self._objects, self._tasks, self._actors, self._engine = objects, tasks, actors, engine
-        self._records: dict[GroupId, _Record] = {}
+        self._records: dict[GroupId, Reservation] = {}
 
     def _rows(self, session: Session) -> list[GroupRow]:
         return [record.row for record in self._records.values() if record.session.namespace == session.namespace]
+
+    def living(self) -> list[Reservation]:
+        return [record for record in self._records.values() if record.row.state != "REMOVED"]
 
     def create(self, peer: Peer, message: CreateGroup) -> None:
         if message.name and any(r.name == message.name and r.state != "REMOVED" for r in self._rows(peer.session)):
             peer.reply(message, Failure("ValueError", f"A placement group named {message.name!r} already exists."))
             return
-        self._records[message.id] = _Record(peer.session, message)
-        self._objects.create(peer, message.id, message.id)
+        self._records[message.id] = Reservation(peer.session, message)
+        self._objects.create(peer, message.id, message.id, "placement_group")
         self._objects.retain((message.id,))
         self._tasks.groups.add(message.id)
         self._engine.reserve(

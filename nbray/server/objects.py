@@ -1,13 +1,14 @@
 """Every object, with its outcome and a count of what keeps it alive: peers, tasks and other objects."""
 
 from collections.abc import Callable, Iterable
+from heapq import nlargest
 from typing import Any
 
 from msgspec import Struct
 
-from nbray.server.sessions import Peer
+from nbray.server.sessions import Peer, Session
 from nbray.wire.messages import Ready
-from nbray.wire.records import Failure, ObjectId, Outcome, Payload, TaskId
+from nbray.wire.records import Blob, Failure, ObjectId, Outcome, Payload, TaskId
 
 NO_VALUE = Payload(b"\x80\x05N.")
 """The pickle of None, for an object that only marks an event."""
@@ -22,6 +23,9 @@ class Unread(Struct):
 
 class Object(Struct, gc=False):
     count: int
+    creator: Peer | None = None
+    maker: str = "put"
+    """The name of the task whose result it is."""
     outcome: Outcome | None = None
     watchers: tuple[Peer, ...] = ()
     task: TaskId = 0
@@ -29,6 +33,9 @@ class Object(Struct, gc=False):
     """Whatever waits for the outcome."""
     unread: Unread | None = None
     on_free: Callable[[ObjectId], None] | None = None
+    source: Any = None
+    """For a blob, how to make it again."""
+    is_blob: bool = False
 
 
 class Objects:
@@ -36,15 +43,15 @@ class Objects:
         self.table: dict[ObjectId, Object] = {}
         self._releasing: list[ObjectId] = []
 
-    def create(self, peer: Peer, id: ObjectId, task: TaskId = 0) -> Object:
+    def create(self, peer: Peer, id: ObjectId, task: TaskId = 0, maker: str = "put") -> Object:
         """An object without an outcome yet, which the peer holds. If a task makes it, the peer is sent the outcome."""
         peer.holds[id] = 1
-        made = self.table[id] = Object(1, None, (peer,) if task else (), task)
+        made = self.table[id] = Object(1, peer, maker, None, (peer,) if task else (), task)
         return made
 
-    def store(self, peer: Peer, id: ObjectId, payload: Payload) -> None:
+    def store(self, peer: Peer, id: ObjectId, payload: Payload, maker: str = "put") -> None:
         self.retain(payload.refs)
-        self.create(peer, id).outcome = payload
+        self.create(peer, id, 0, maker).outcome = payload
 
     def resolve(self, id: ObjectId, outcome: Outcome) -> list[Any] | None:
         """Gives an object its outcome, unless it is gone or has one. Returns its dependents."""
@@ -59,6 +66,15 @@ class Objects:
                 peer.send(Ready(id, outcome))
         dependents, found.dependents, found.watchers = found.dependents, None, ()
         return dependents
+
+    def largest(self, session: Session, count: int) -> list[tuple[ObjectId, Object, Blob]]:
+        large = (
+            (id, found, found.outcome.blob)
+            for id, found in self.table.items()
+            if isinstance(found.outcome, Payload) and found.outcome.blob and not found.is_blob
+            if found.creator is not None and found.creator.session is session
+        )
+        return nlargest(count, large, key=lambda row: sum(row[2].sizes))
 
     def expect_reading(self, ids: Iterable[ObjectId], report: Callable[[], None]) -> None:
         unread = Unread(report)
@@ -105,7 +121,7 @@ class Objects:
             if found := table.get(id):
                 found.count += 1
             else:
-                table[id] = Object(1, _lost(id))
+                table[id] = Object(1, outcome=_lost(id))
 
     def release(self, ids: Iterable[ObjectId]) -> None:
         table = self.table

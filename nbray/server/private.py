@@ -30,10 +30,10 @@ async def serve(sock: socket.socket, config: ServerConfig, hello: Hello) -> None
     await raylet.start()
     try:
         link = raylet.open_link(sock)
-        client, welcome = server.greet(hello, link.channel.send)
-        link.peer, closed = client, link.channel.closed
+        client, welcome = server.greet(hello, link.connection.send)
+        link.peer, closed = client, link.connection.closed
         socket.send_fds(sock, [frame(encode([welcome]))], [raylet.store.arena.fd])
-        link.channel.listen(link.receive_all)
+        link.connection.listen(link.receive_all)
         gc.freeze()
         # A process that the client forked may have its end of the socket, so the parent is watched as well.
         while not closed.done() and os.getppid() == parent:

@@ -50,7 +50,7 @@ class Session:
 class Peer:
     """A client or a worker."""
 
-    __slots__ = ("holds", "id", "send", "session")
+    __slots__ = ("__weakref__", "holds", "id", "send", "session")
 
     def __init__(self, id: PeerId, session: Session, send: Callable[[ToPeer], None]) -> None:
         self.id = id

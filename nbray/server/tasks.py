@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol
 
@@ -22,6 +23,13 @@ class Route(Protocol):
     def ended(self, task: "LiveTask", failure: Failure | None) -> None: ...
 
 
+def inputs_of(spec: Submit) -> tuple[ObjectId, ...]:
+    inputs, needs = (spec.target, *spec.deps, *spec.args.refs), spec.options.needs
+    if needs.working_dir or needs.py_modules:
+        return (*inputs, *filter(None, (needs.working_dir, needs.py_modules)))
+    return inputs
+
+
 class LiveTask(Task, eq=False, gc=False, kw_only=True):
     submitter: Peer
     totals: FunctionRow
@@ -40,9 +48,10 @@ class LiveTask(Task, eq=False, gc=False, kw_only=True):
     mail: list[Item] | None = None
     """What it was told before it listened."""
 
+    on_end: tuple[Callable[[Failure | None], None], ...] = ()
+
     def inputs(self) -> tuple[ObjectId, ...]:
-        spec = self.spec
-        return (spec.target, *spec.deps, *spec.args.refs)
+        return inputs_of(self.spec)
 
     def may_retry(self) -> bool:
         limit = self.spec.options.max_retries
@@ -54,6 +63,7 @@ class Tasks:
         self.live: dict[TaskId, LiveTask] = {}
         self.groups: set[GroupId] = set()
         """The placement groups that exist."""
+        self.on_large_result: Callable[[LiveTask, list[Payload]], None] = lambda task, results: None
         self._objects = objects
         self._engine = engine
         self._unblocked: deque[LiveTask] = deque()
@@ -61,9 +71,9 @@ class Tasks:
 
     def admit(self, peer: Peer, spec: Submit, route: Route | None = None) -> LiveTask:
         """Makes the task and its results. `begin` or `end` must follow."""
-        self._objects.create(peer, spec.id, spec.id)
+        self._objects.create(peer, spec.id, spec.id, spec.name)
         for id in spec.more_ids:
-            self._objects.create(peer, id, spec.id)
+            self._objects.create(peer, id, spec.id, spec.name)
         session = peer.session
         totals = session.ledger.open(spec.name)
         task = LiveTask(
@@ -138,20 +148,28 @@ class Tasks:
             return
         if done.retry and task.may_retry():
             self._retry(task)
-        else:
-            self.end(task, done.failure or done.results, done.started, done.ended)
+            return
+        for result in done.results:
+            if result.blob is not None:
+                self.on_large_result(task, done.results)
+                break
+        self.end(task, done.failure or done.results, done.started, done.ended)
 
-    def lost(self, id: TaskId, cause: str) -> None:
+    def lost(self, id: TaskId, cause: str, memory: bool, blameless: bool) -> None:
         task = self.live.get(id)
         if task is None:
             return
         if task.cancelled:
             self.end(task, cancellation(task))
         elif task.may_retry():
+            task.tries -= blameless
             self._retry(task)
         else:
             tries = f" on the last of {task.tries + 1} tries" if task.tries else ""
-            self.end(task, Failure("WorkerCrashedError", f"{task.spec.name}() failed{tries}: its worker {cause}"))
+            message = f"{task.spec.name}() failed{tries}: its worker {cause}"
+            self.end(
+                task, out_of_memory("OutOfMemoryError", message) if memory else Failure("WorkerCrashedError", message)
+            )
 
     def end(
         self,
@@ -182,6 +200,8 @@ class Tasks:
             parent.children.discard(spec.id)
         if task.route is not None:
             task.route.ended(task, failure)
+        for callback in task.on_end:
+            callback(failure)
         if task.mail:
             objects.release([id for item in task.mail for id in item.payload.refs])
         objects.release(task.inputs())
@@ -195,6 +215,15 @@ class Tasks:
         """Gives an outcome to an object that no task makes."""
         self._unblock(self._objects.resolve(id, outcome))
         self._launch_unblocked()
+
+    def free(self, id: ObjectId, peers: Iterable[Peer]) -> None:
+        """Drops a value now, and tells every peer that holds it, since they may have a copy."""
+        found = self._objects.table.get(id)
+        if found is None or found.on_free is not None or id in self.groups:
+            return
+        value, found.outcome, found.unread, found.watchers = found.outcome, None, None, tuple(peers)
+        self.resolve(id, Failure("ObjectLostError", "The object was dropped by nbray.free. Make it anew."))
+        self._objects.release(value.refs if value else ())
 
     def _unblock(self, dependents: list[LiveTask] | None) -> None:
         for task in dependents or ():
@@ -250,7 +279,7 @@ class Tasks:
             return
         task.yielded = message.index + 1
         if message.task in task.submitter.holds:
-            self._deliver(task.submitter, Item(message.task, message.id, message.payload), told=False)
+            self._deliver(task.submitter, Item(message.task, message.id, message.payload), task.spec.name, told=False)
 
     def tell(self, _: Peer, message: Tell) -> None:
         task = self.live.get(message.task)
@@ -258,7 +287,7 @@ class Tasks:
             return
         item = Item(message.task, message.id, message.payload)
         if task.listener is not None:
-            self._deliver(task.listener, item, told=True)
+            self._deliver(task.listener, item, task.spec.name, told=True)
         else:
             self._objects.retain(item.payload.refs)
             task.mail = task.mail or []
@@ -268,16 +297,22 @@ class Tasks:
         if task := self.live.get(message.task):
             mail, task.mail, task.listener = task.mail or [], None, peer
             for item in mail:
-                self._deliver(peer, item, told=True)
+                self._deliver(peer, item, task.spec.name, told=True)
                 self._objects.release(item.payload.refs)
 
-    def _deliver(self, peer: Peer, item: Item, told: bool) -> None:
-        self._objects.store(peer, item.id, item.payload)
+    def _deliver(self, peer: Peer, item: Item, maker: str, told: bool) -> None:
+        self._objects.store(peer, item.id, item.payload, maker)
         peer.send(Told(item) if told else item)
 
 
 def cancellation(task: LiveTask) -> Failure:
     return Failure("TaskCancelledError", f"{task.spec.name}() was cancelled.")
+
+
+def out_of_memory(kind: str, message: str) -> Failure:
+    headline, _, details = message.partition("\n")
+    advice = "Work on less at a time, ask for memory=... so that fewer copies run at once, or use a larger server."
+    return Failure(kind, f"{headline}\n{advice}\n{details}".rstrip())
 
 
 def group_removed(task: LiveTask) -> Failure:

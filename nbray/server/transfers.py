@@ -12,7 +12,7 @@ from nbray.wire import chunks
 from nbray.wire.chunks import DIGEST_SIZE, Span
 from nbray.wire.datapath import PART
 from nbray.wire.framing import ProtocolError, encode
-from nbray.wire.records import Blob, Failure, ObjectId
+from nbray.wire.records import Blob, Failure, ObjectId, Place
 
 _LARGEST = 1 << 42
 _FIRST_SWEEP = 256
@@ -30,7 +30,7 @@ def _check(blob: Blob) -> None:
 class _Upload:
     def __init__(self, blob: Blob) -> None:
         self.blob = blob
-        self.room: int | Failure | None = None
+        self.room: Place | Failure | None = None
         self.digests: dict[int, bytes] = {}
         """Of the chunks that have been written."""
         self.sealing: asyncio.Task[None] | None = None
@@ -55,7 +55,7 @@ class Transfers:
         upload = self._uploads[blob.id] = _Upload(blob)
         self._server.allocate(peer, blob, partial(self._allocated, upload))
 
-    def _allocated(self, upload: _Upload, room: int | Failure) -> None:
+    def _allocated(self, upload: _Upload, room: Place | Failure) -> None:
         upload.room = room
         self._changed.set()
 

@@ -30,6 +30,7 @@ _MINTED: dict[type, Callable[[Any], tuple[int, ...]]] = {
     m.BeginUpload: lambda begin: (begin.blob.id,),
     m.CreateActor: lambda create: (create.spec.id, *create.spec.more_ids),
     m.CreateGroup: lambda create: (create.id,),
+    m.OpenChannel: lambda request: (request.id,),
     m.Submit: lambda spec: (spec.id, *spec.more_ids),
 }
 """The new ids in a message. A client may use only its own, or it would overwrite another's objects."""

@@ -157,7 +157,7 @@ class ListNodes(Request, tag=23):
 
 
 class Allocate(Request, tag=24):
-    """Makes room for a blob, which the sender then holds. Replies with its offset in the arena, if there is one."""
+    """Makes room for a blob, which the sender then holds. Replies with its Place."""
 
     blob: Blob
 
@@ -183,6 +183,47 @@ class ListTasks(Request, tag=27):
     name: str | None = None
     state: TaskState | None = None
     follow: bool = False
+
+
+class Free(Request, tag=106):
+    ids: list[ObjectId]
+
+
+class Recover(Request, tag=100):
+    """A blob could not be read. Replies with the payload that stands in for it, or None if the server knows no more."""
+
+    blob: ObjectId
+
+
+class SetResource(Request, tag=101):
+    name: str
+    capacity: float
+
+
+class OpenChannel(Request, tag=102):
+    id: ObjectId
+    readers: int
+
+
+class ClaimChannel(Request, tag=103):
+    """Replies with the sender's role, the slot's Place, and the path of each role's pipe."""
+
+    id: ObjectId
+    writing: bool
+    task: TaskId
+
+
+class KeepForChannel(Request, tag=104):
+    """With refs, from the writer: keep these for the readers. Without, from a reader: it has read that value."""
+
+    id: ObjectId
+    refs: tuple[ObjectId, ...]
+
+
+class CloseChannel(Request, tag=105):
+    """Replies with the reason for which the channel ended, which may be an earlier one."""
+
+    id: ObjectId
 
 
 class NameObject(Record, tag=70):
@@ -230,6 +271,13 @@ class Resume(Record, tag=76):
 
 
 # From a worker to the server.
+
+
+class Checkpoint(Record, tag=34):
+    actor: ActorId
+    payload: Payload
+    after: TaskId
+    """If not 0, it counts only once this call is reported, so that a retry never meets its own effects."""
 
 
 class Yield(Record, tag=30):
@@ -298,11 +346,15 @@ class Ended(Record, tag=45):
     reason: str
 
 
+class Collect(Record, tag=46):
+    """The store is full: garbage that holds refs should be collected."""
+
+
 # Between the bundled raylet and the processes on its machine.
 
 
 class Pin(Request, tag=50):
-    """Keeps a blob's pages as they are until Unpin. Replies with their offset, and whether they may be kept mapped."""
+    """Keeps a blob's pages as they are until Unpin. Replies with its Place, and whether it may be kept mapped."""
 
     blob: ObjectId
 
@@ -310,6 +362,12 @@ class Pin(Request, tag=50):
 class Unpin(Record, tag=51):
     pin: int
     """The number of the Pin request."""
+
+
+class Seal(Record, tag=56):
+    """The sender has finished writing the blob."""
+
+    blob: ObjectId
 
 
 class Register(Record, tag=52):
@@ -392,8 +450,16 @@ ToServer: TypeAlias = (
     | Listen
     | NameObject
     | FindObject
+    | Free
+    | Recover
+    | SetResource
+    | OpenChannel
+    | ClaimChannel
+    | KeepForChannel
+    | CloseChannel
+    | Checkpoint
 )
 ToDatapath: TypeAlias = ToServer | EndSession | BeginUpload | Keep | ListKept | Resume
-ToRaylet: TypeAlias = ToServer | Pin | Unpin | Register | Blocked | Done
-ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended
+ToRaylet: TypeAlias = ToServer | Pin | Unpin | Seal | Register | Blocked | Done
+ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended | Collect
 ToWorker: TypeAlias = Bind | Define | Run

@@ -28,6 +28,9 @@ TICKET = struct.Struct("Q")
 STREAMING = -1
 """The `num_returns` of a task that yields its results one by one."""
 
+Place: TypeAlias = int | str
+"""Where a blob's bytes are: at an offset in the arena, or in a file."""
+
 Amounts: TypeAlias = tuple[tuple[str, float], ...]
 """Resources by name, sorted, without zeros."""
 
@@ -41,6 +44,8 @@ class Blob(Record):
 
     id: ObjectId
     sizes: tuple[int, ...]
+    kind: str = ""
+    """The value's type, for tables."""
 
 
 class Payload(Record, tag=0):
@@ -78,6 +83,10 @@ class Needs(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
 
     resources: Amounts = (("CPU", 1.0),)
     env_vars: tuple[tuple[str, str], ...] = ()
+    pip: tuple[str, ...] = ()
+    working_dir: ObjectId = 0
+    py_modules: ObjectId = 0
+    """This and `working_dir` are objects that list files."""
     group: GroupId = 0
     bundle: int = -1
     """The index of a bundle of the group, or -1 for any."""
@@ -90,6 +99,11 @@ class Needs(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     max_calls: int = 0
     unconfined: bool = False
     """Whether the worker may use every core and GPU, whatever it holds."""
+
+    @property
+    def has_environment(self) -> bool:
+        """Whether the worker has something to build before it can run the task."""
+        return bool(self.pip or self.working_dir or self.py_modules)
 
 
 class Options(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -111,6 +125,9 @@ class ActorOptions(Record):
     max_restarts: int = 0
     max_concurrency: int = 1
     asynchronous: bool = False
+    checkpoint_every: int = 0
+    checkpoint: Payload | None = None
+    """The saved instance, from which a restart resumes. The server sets it."""
 
 
 class BarState(Record):
@@ -135,6 +152,8 @@ class ServerConfig(Struct, frozen=True, kw_only=True):
     num_gpus: float | None = None
     resources: dict[str, float] = {}
     object_store_memory: int | None = None
+    memory_limit: int | None = None
+    spill_dir: str | None = None
 
 
 class ConnectionInfo(Struct, frozen=True, kw_only=True):

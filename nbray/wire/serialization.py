@@ -22,6 +22,8 @@ INLINE_LIMIT = 64 << 10
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 """Types that plain pickle serves, several times faster than a cloudpickle Pickler can be made."""
 
+_GAP = memoryview(bytes(chunks.ALIGNMENT))
+
 Binding = tuple[dict[str, Any], str, object]
 """A function's globals, a name in them, and the value that was pickled for it."""
 
@@ -83,17 +85,19 @@ class Serialized(NamedTuple):
     buffers: list[memoryview]
     refs: list[Ref]
     bindings: list[Binding]
+    kind: str
 
     @property
     def sizes(self) -> tuple[int, ...]:
         return (sum(map(len, self.stream)), *map(len, self.buffers))
 
     def pieces(self) -> list[chunks.Piece]:
-        """The frames, laid out as a blob."""
-        return [
-            *zip(accumulate(map(len, self.stream), initial=0), self.stream, strict=False),
-            *zip(chunks.offsets(self.sizes)[1:], self.buffers, strict=True),
-        ]
+        """The frames, laid out as a blob. The gaps are there too, so that equal values have equal checksums."""
+        parts, position = list(self.stream), self.sizes[0]
+        for start, buffer in zip(chunks.offsets(self.sizes)[1:], self.buffers, strict=True):
+            parts += [_GAP[: start - position], buffer]
+            position = start + len(buffer)
+        return list(zip(accumulate(map(len, parts), initial=0), parts, strict=False))
 
 
 class _Parts(list[Any]):
@@ -127,9 +131,8 @@ def serialize(value: object) -> Serialized:
     pickler = _Pickler(parts, buffers.append)
     with noting_refs() as refs:
         pickler.dump(value)
-    return Serialized(
-        [memoryview(part) for part in parts], [buffer.raw() for buffer in buffers], refs, pickler.bindings
-    )
+    stream = [memoryview(part) for part in parts]
+    return Serialized(stream, [buffer.raw() for buffer in buffers], refs, pickler.bindings, type(value).__name__)
 
 
 def dumps(value: object) -> bytes:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 _QUANTITY = re.compile(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:e\+?\d+)?)\s*([a-z]*)")
 
@@ -40,6 +41,14 @@ def parse_duration(duration: str | float) -> float:
     if not parts or _QUANTITY.sub("", text).strip() or set(units) - set(_DURATIONS) or (len(parts) > 1 and "" in units):
         raise ValueError(f"{duration!r} is not a duration. Write a number of seconds, or something like 90s, 5m or 2h.")
     return sum(float(number) * _DURATIONS[unit] for number, unit in parts)
+
+
+def format_amounts(amounts: Iterable[tuple[str, float]]) -> str:
+    """`2 CPU and 4 GB of memory`."""
+    parts = [
+        f"{format_size(amount)} of memory" if name == "memory" else f"{amount:g} {name}" for name, amount in amounts
+    ]
+    return " and ".join(parts) or "nothing"
 
 
 def format_size(size: float) -> str:

@@ -1,4 +1,4 @@
-"""A worker of the bundled raylet: `python -m nbray.worker LINK FEED TICKETS ARENA`, all inherited descriptors."""
+"""The bundled raylet's worker: `python -m nbray.worker`, with the descriptors that `raylet.process` lists."""
 
 import faulthandler
 import gc
@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 
 from nbray.client.client import Client
 from nbray.client.local import SocketLink
@@ -67,8 +68,12 @@ def main() -> None:
     del sys.argv[1:]
     for fd in fds:
         os.set_inheritable(fd, False)
-    # A crash is written to the raylet's log, where it can be read after this process has died.
-    faulthandler.enable(os.dup(2), all_threads=False)
+    # The raylet can read these files after this process has died, or while it is stuck.
+    faulthandler.enable(fds[4], all_threads=False)
+    faulthandler.register(signal.SIGIO, fds[4])
+    log = os.dup(2)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # if Linux must kill something, a worker costs less than the kernel or the server
     link = SocketLink(socket.socket(fileno=fds[0]), die_with_server)
     messages = read_feed(socket.socket(fileno=fds[1]))
     tickets = Tickets(fds[2])
@@ -82,7 +87,7 @@ def main() -> None:
     client = Client(link, SharedMemory(fds[3]), bind.welcome)
     blocking = Blocking(client)
     client.blocking = lambda: blocking
-    runner = Runner(client, bind.node, client.send_quietly)
+    runner = Runner(client, bind.node, client.send_quietly, log, (fds[5], fds[6]))
     client.start()
     for message in messages:
         if type(message) is Run:

@@ -20,6 +20,8 @@ INTERVAL = 0.05
 BURST = 20
 """This many lines leave at once. After that, text gathers for INTERVAL."""
 
+LOG_KEPT = 128 << 10
+
 _MOST_PENDING = 48 << 10
 _PIPE_SIZE = 1 << 20
 
@@ -67,7 +69,9 @@ class _Stream(io.TextIOBase):
 class Capture:
     """Takes over sys.stdout, sys.stderr and descriptors 1 and 2. `whose` says to whom text belongs as it is written."""
 
-    def __init__(self, whose: Callable[[], Reader | None]) -> None:
+    def __init__(self, whose: Callable[[], Reader | None], log: int, errors: tuple[int, int] | None) -> None:
+        """`log` is a file in append mode. `errors` is a pipe for descriptor 2, if another process may need its rest."""
+        self._log, self._logged = log, 0
         self._whose = whose
         self._lock = threading.RLock()
         self._pending: list[tuple[Reader | None, Name, list[str]]] = []
@@ -80,7 +84,7 @@ class Capture:
         self._woken = False
         streams: list[tuple[Name, int]] = [("stdout", 1), ("stderr", 2)]
         for name, fd in streams:
-            reader, writer = os.pipe()
+            reader, writer = errors if errors and fd == 2 else os.pipe()
             if sys.platform == "linux":
                 # C code that fills the pipe while it holds the GIL would wait for ever, so make that unlikely.
                 with suppress(PermissionError):
@@ -126,6 +130,12 @@ class Capture:
         else:
             pending.append((reader, name, [text]))
         self._size += len(text)
+        with suppress(OSError):  # a full disk must not break print
+            self._logged += os.write(self._log, text[-LOG_KEPT:].encode())
+            if self._logged > 2 * LOG_KEPT:
+                kept = os.pread(self._log, LOG_KEPT, max(0, os.fstat(self._log).st_size - LOG_KEPT))
+                os.ftruncate(self._log, 0)
+                self._logged = os.write(self._log, kept)
 
     def _drain_pipes(self) -> None:
         for fd, _ in self._poll.poll(0):

@@ -1,11 +1,13 @@
 """Runs what an engine sends: a function, an actor's creation, or a call. The same on both engines."""
 
 import os
+import pickle
 import signal
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from nbray.api import arguments
@@ -13,8 +15,9 @@ from nbray.api.actors import BUILT_IN_METHODS, ExitActor
 from nbray.client import context
 from nbray.client.bars import relay_bars
 from nbray.client.client import Client
-from nbray.wire.messages import Done, Run
-from nbray.wire.records import BarState, ObjectId, Payload, TaskId
+from nbray.exceptions import RuntimeEnvSetupError
+from nbray.wire.messages import Checkpoint, Done, Run
+from nbray.wire.records import BarState, Failure, ObjectId, Payload, TaskId
 from nbray.worker import results
 from nbray.worker.call import Call
 from nbray.worker.capture import Capture
@@ -32,16 +35,26 @@ class Runner:
     `report` may be called on any thread, and must pass the Done on behind all that the client has sent.
     """
 
-    def __init__(self, client: Client, node: str, report: Callable[[Done], None]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        node: str,
+        report: Callable[[Done], None],
+        log: int | None = None,
+        errors: tuple[int, int] | None = None,
+    ) -> None:
         self.client, self.node, self._report = client, node, report
         self.latest: context.Call | None = None
         self.placement: Run | None = None
-        self.capture = Capture(context.current_call)  # type: ignore[arg-type]
+        self.capture = Capture(context.current_call, _own_log() if log is None else log, errors)  # type: ignore[arg-type]
         self._pickled: dict[ObjectId, Payload] = {}
         self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
         self._directory: str | None = None
         self._actor: Any = None
         self._exited = False
+        self._has_environment = False
+        self._checkpoint_every = 0
+        self._call_numbers = count(1)
         self._lanes: Lanes | None = None
         self.lock = threading.RLock()
         """Over `_calls`, `_skipped`, and each call's `stop`."""
@@ -98,8 +111,9 @@ class Runner:
         call = Call(run, self.client, self.capture)
         if not spec.method:
             self.placement = run
+            self._checkpoint_every = run.actor.checkpoint_every if run.actor else 0
             needs = spec.options.needs
-            self.client.ambient = needs if needs.env_vars or needs.capture else None
+            self.client.ambient = needs if needs.env_vars or needs.capture or needs.has_environment else None
             if run.actor is not None and (run.actor.asynchronous or run.actor.max_concurrency > 1):
                 from nbray.worker.concurrency import lanes_for
 
@@ -141,21 +155,45 @@ class Runner:
         if self._lanes is not None:
             context.running.set(call)
         if not spec.method:
+            if self.client.ambient is not None and not self._has_environment and spec.options.needs.has_environment:
+                self._enter_environment(call)
             function = self._function(spec.target)
+            if run.actor is not None and run.actor.checkpoint is not None:
+                return self.client.unpack, (run.actor.checkpoint,), {}
         elif spec.method in BUILT_IN_METHODS:
             function = partial(BUILT_IN_METHODS[spec.method], self._actor)
         else:
             function = getattr(self._actor, spec.method)
         return function, *arguments.unpack(self.client, spec.args, run.values)
 
+    def _enter_environment(self, call: Call) -> None:
+        from nbray.worker import environment
+
+        with call.interruptible():
+            environment.enter(self.client, call.run.spec.options.needs)
+        self._has_environment = True
+
+    def checkpoint(self, after: TaskId = 0) -> None:
+        assert self.placement is not None
+        if self._actor is None:
+            raise RuntimeError("checkpoint cannot be called before __init__ has returned.")
+        try:
+            payload, _kept = self.client.pack(self._actor)
+        except (TypeError, pickle.PicklingError) as error:
+            raise arguments.unpicklable(f"a checkpoint of the actor {self.placement.spec.name}", error) from None
+        self.client.send(Checkpoint(self.placement.spec.id, payload, after))
+
     def _function(self, id: ObjectId) -> Any:
         if id not in self._loaded:
             self._loaded[id] = self.client.unpack(self._pickled[id])
         directory, function = self._loaded[id]
-        if directory != self._directory and directory is not None:
+        if directory != self._directory and directory is not None and not self._in_working_dir():
             os.chdir(directory)
             self._directory = directory
         return function
+
+    def _in_working_dir(self) -> bool:
+        return self.placement is not None and bool(self.placement.spec.options.needs.working_dir)
 
     def conclude(self, call: Call, value: object) -> Results:
         if call.run.actor is not None:
@@ -169,6 +207,8 @@ class Runner:
         if isinstance(error, ExitActor):
             self._exited = True
             self.finish(call, ([], None, ()), started, exit=True)
+        elif type(error) is RuntimeEnvSetupError and not self._has_environment:
+            self.finish(call, ([], Failure("RuntimeEnvSetupError", str(error)), ()), started)
         elif isinstance(error, KeyboardInterrupt) or (call.cancelled and _is_cancellation(error)):
             self.finish(call, ([], results.cancelled(f"{spec.name}()"), ()), started)
         else:
@@ -176,6 +216,11 @@ class Runner:
 
     def finish(self, call: Call, outcome: Results, started: float, retry: bool = False, exit: bool = False) -> None:
         task = call.run.spec.id
+        if self._checkpoint_every and call.run.spec.method and not next(self._call_numbers) % self._checkpoint_every:
+            try:
+                self.checkpoint(after=task)
+            except Exception as error:  # pickling runs the user's code
+                outcome = results.raised(self.client, call.run.spec, error)
         self.capture.flush()
         if self.client.inboxes:
             self.client.inboxes.pop(task, None)
@@ -196,6 +241,17 @@ class Runner:
             actor.__ray_shutdown__()
         del actor
         self.capture.flush()
+
+
+def _own_log() -> int:
+    import tempfile
+
+    fd, path = tempfile.mkstemp()
+    try:
+        return os.open(path, os.O_RDWR | os.O_APPEND)
+    finally:
+        os.close(fd)
+        os.unlink(path)
 
 
 def _is_cancellation(error: BaseException) -> bool:

@@ -10,11 +10,11 @@ from nbray.wire.messages import ToRaylet
 
 _MOST_MESSAGES = 1024
 
-# One buffer serves every channel, since decoding copies what it keeps.
+# One buffer serves every connection, since decoding copies what it keeps.
 _buffer = memoryview(bytearray(256 << 10))
 
 
-class Channel:
+class Connection:
     """What is sent during a turn leaves as one write. A peer that has gone is noticed by reading, not by sending."""
 
     def __init__(self, sock: socket.socket, turn: Turn) -> None:

@@ -1,0 +1,106 @@
+"""Blobs as files, with a checksum. The methods that move data block, and are called off the event loop."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from nbray.exceptions import ObjectLostError
+from nbray.wire.chunks import CHUNK_SIZE
+from nbray.wire.records import ObjectId
+from nbray.wire.units import format_size
+
+RESERVE = 0.02
+MOST_RESERVE = 1 << 30
+"""This share of the disk, but no more than this, is left for others."""
+
+
+class Stamp(NamedTuple):
+    size: int
+    modified: int
+
+
+def pieces(fd: int, start: int, size: int) -> Iterator[memoryview]:
+    """One buffer serves every piece, so that it stays in the processor's cache."""
+    buffer = memoryview(bytearray(min(size, CHUNK_SIZE)))
+    done = 0
+    while done < size and (count := os.preadv(fd, [buffer[: size - done]], start + done)):
+        yield buffer[:count]
+        done += count
+
+
+def checksum(fd: int, start: int, size: int, copy_to: tuple[int, int] | None = None) -> int:
+    """Of a stretch of a file, which is also written to a descriptor at an offset if one is given."""
+    digest, done = xxhash.xxh3_128(), 0
+    for piece in pieces(fd, start, size):
+        digest.update(piece)
+        while copy_to and piece:
+            written = os.pwrite(copy_to[0], piece, copy_to[1] + done)
+            piece, done = piece[written:], done + written
+    return digest.intdigest()
+
+
+class SpillFile:
+    def __init__(self, folder: Path, blob: ObjectId, size: int) -> None:
+        """Raises OSError if the disk has no room for it."""
+        folder.mkdir(mode=0o700, exist_ok=True)
+        disk = shutil.disk_usage(folder)
+        if disk.free - size < min(disk.total * RESERVE, MOST_RESERVE):
+            raise OSError(f"it has {format_size(disk.free)} free of {format_size(disk.total)}")
+        self.path, self.size = folder / f"{blob:016x}", size
+        self.checksum: int | None = None
+        self._stamp: Stamp | None = None
+        self.path.touch(0o600)
+        os.truncate(self.path, size)
+
+    def _read_stamp(self) -> Stamp | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return Stamp(status.st_size, status.st_mtime_ns)
+
+    @property
+    def untouched(self) -> bool:
+        """Whether it looks as it did when its checksum last held."""
+        return self._stamp is not None and self._stamp == self._read_stamp()
+
+    def _using(self, mode: str, action: Callable[[int], int]) -> int:
+        with open(self.path, mode, buffering=0) as file:
+            return action(file.fileno())
+
+    def fill_from(self, arena: int, offset: int) -> None:
+        self.checksum = self._using("wb", lambda fd: checksum(arena, offset, self.size, (fd, 0)))
+        self._stamp = self._read_stamp()
+
+    def seal(self) -> None:
+        """For a file that its writer has filled."""
+        self.checksum = self._using("rb", lambda fd: checksum(fd, 0, self.size))
+        self._stamp = self._read_stamp()
+
+    def verify(self, copy_to: tuple[int, int] | None = None) -> None:
+        stamp = self._read_stamp()
+        try:
+            found = self._using("rb", lambda fd: checksum(fd, 0, self.size, copy_to))
+        except FileNotFoundError:
+            raise ObjectLostError(f"its spill file {self.path} has been deleted") from None
+        except OSError as error:
+            raise ObjectLostError(f"its spill file {self.path} cannot be read ({error.strerror})") from None
+        if found != self.checksum:
+            raise ObjectLostError(f"its spill file {self.path} is corrupt (the checksum differs)")
+        self._stamp = stamp
+
+    def write(self, offset: int, chunk: bytes | memoryview) -> None:
+        with open(self.path, "r+b") as file:
+            file.seek(offset)
+            file.write(chunk)
+
+    def read(self, offset: int, size: int) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
+
+    def delete(self) -> None:
+        self.path.unlink(missing_ok=True)
