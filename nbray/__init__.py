@@ -84,7 +84,12 @@ __all__ = [
 ]
 
 _MODULES = ("actor", "data", "exceptions", "state", "util", "widgets")
-_HOMES = {"Channel": "nbray.api.channel", "Executor": "nbray.util.executor", "as_completed": "nbray.util.completion", "map": "nbray.util.mapping"}
+_HOMES = {
+    "Channel": "nbray.api.channel",
+    "Executor": "nbray.util.executor",
+    "as_completed": "nbray.util.completion",
+    "map": "nbray.util.mapping",
+}
 
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:

@@ -169,8 +169,7 @@ def _connect(settings: _Settings) -> Client:
 
         if settings.config != ServerConfig():
             raise ValueError(
-                "Resources, memory and spill_dir describe a private server. "
-                "For any other, give them to `nbray serve`."
+                "Resources, memory and spill_dir describe a private server. For any other, give them to `nbray serve`."
             )
         return remote.connect(settings.address, settings.token, hello, console)
     except BaseException:

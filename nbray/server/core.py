@@ -14,8 +14,8 @@ from nbray.engine import Engine, Host, Turn
 from nbray.server.actors import Actors
 from nbray.server.channels import Channels
 from nbray.server.groups import Groups
-from nbray.server.names import Names
 from nbray.server.lineage import Lineage
+from nbray.server.names import Names
 from nbray.server.objects import NO_VALUE, Objects
 from nbray.server.reports import Reports
 from nbray.server.sessions import Peer, Session
