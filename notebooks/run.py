@@ -37,6 +37,8 @@ def show_output(message):
         click.echo("\n".join(content["traceback"]), err=True)
     elif kind in ("display_data", "update_display_data", "execute_result"):
         text = content["data"].get("text/plain", "").rstrip()
+        if WIDGET in content["data"] and "%|" in text:  # a tqdm bar, which would stay at 0% here
+            return
         if kind == "execute_result":
             click.secho(f"Out[{content['execution_count']}]:", fg="red", nl="\n" in text)
             text = text if "\n" in text else f" {text}"

@@ -93,7 +93,7 @@ def _submit(
         request = workspace.request(work, ticket.request, job=bool(job), announce=announce)
         if job or settings != shell.settings:
             request.settings = settings
-        talk = Conversation(shell.handle.run, request)
+        talk = Conversation(shell.run, request)
     except BaseException:
         variables.abandon(ticket)
         raise

@@ -23,6 +23,8 @@ class Shell:
     name: str
     resources: Resources
     handle: Any
+    run: Any
+    """`handle.run`, under the name that the task panel shows."""
     settings: Settings | None = None
     """What it is known to have."""
     answered: bool = False
@@ -67,7 +69,8 @@ class Shells:
         options = as_options(resources) if resources else {"unconfined": True}
         handle = self._actor_class.options(**options).remote(self._front)
         self._wanted[name] = resources
-        shell = self._living[name] = Shell(name, resources, handle)
+        run = handle.run.options(name="%%remote" if name == MAIN else f"%%remote --on {name}")
+        shell = self._living[name] = Shell(name, resources, handle, run)
         return shell
 
     def forget(self, name: str) -> None:

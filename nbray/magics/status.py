@@ -11,8 +11,8 @@ from nbray.wire.units import format_size
 _WORTH_SECONDS = 1.0
 _WORTH_BYTES = 1_000_000
 _MOST_NAMES = 4
-_STYLE = "font: 11px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-ui-font-color2, #777)"
-_NOTE_STYLE = "font: 12px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-warn-color0, #b25c00)"
+_STYLE = "padding-left: 6px; font: 11px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-ui-font-color2, #777)"
+_NOTE_STYLE = "padding-left: 6px; font: 12px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-warn-color0, #b25c00)"
 
 
 class StatusLine:
@@ -50,7 +50,8 @@ def summary(lead: str, seconds: float, outcome: Outcome, files: Iterable[str] = 
     parts = [lead, format_seconds(seconds)]
     for verb, sizes in [("sent", outcome.sent), ("received", outcome.received), ("left remote", outcome.left)]:
         if sizes:
-            names = sorted(sizes, key=lambda name: (name.startswith("_"), -sizes[name]))
+            slight = max(sizes.values()) / 1000  # beside the data, the imports and the loop counters are noise
+            names = sorted((name for name in sizes if sizes[name] >= slight), key=lambda name: -sizes[name])
             parts.append(f"{verb} {some(names)} ({format_size(sum(sizes.values()))})")
     if files := list(files):
         parts.append(f"wrote {some(files)} on the server")

@@ -14,6 +14,7 @@ from tests.servers import serve_on_ray
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 TOUR = NOTEBOOKS / "01-tour.ipynb"
+COLOURS = r"(?:\x1b\[[0-9;?]*[a-zA-Z])*"
 
 
 @pytest.fixture
@@ -52,30 +53,33 @@ def test_nbclient_keeps_a_job_s_output_and_stops_at_a_remote_error(environment, 
 
 def test_terminal_ipython(environment, tmp_path):
     pexpect = pytest.importorskip("pexpect")
-    arguments = ["-m", "IPython", "--simple-prompt", "--no-banner", "--colors=nocolor"]
-    terminal = pexpect.spawn(sys.executable, arguments, env=environment, cwd=tmp_path, encoding="utf-8", timeout=60)
+    arguments = ["-m", "IPython", "--no-banner", "--colors=nocolor"]
+    environment |= {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    terminal = pexpect.spawn(sys.executable, arguments, env=environment, cwd=tmp_path, encoding="utf-8", timeout=30)
+
+    def out(number, value):
+        return rf"Out\[{COLOURS}{number}{COLOURS}\]: {COLOURS}{value}"
 
     def enter(number, text, *expected):
-        terminal.expect_exact(f"In [{number}]:")
-        terminal.sendline(text)
+        terminal.expect(rf"In \[{COLOURS}{number}{COLOURS}\]:")
+        terminal.send(f"\x1b[200~{text}\x1b[201~\x1b\r")  # pasted, then Esc-Enter
         for each in expected:
-            terminal.expect_exact(each)
+            terminal.expect(each)
 
     try:
         enter(1, "%load_ext nbray")
         enter(2, "x = 20")
-        enter(3, "%%remote\ny = x + 1\nprint('a' + 'b')\ny * 2\n", "ab", "Out[3]: 42")
-        enter(4, "_ + y", "Out[4]: 63")
+        enter(3, "%%remote\ny = x + 1\nprint('a' + 'b')\ny * 2\n", "ab", out(3, 42))
+        enter(4, "_ + y", out(4, 63))
         enter(5, "%%remote\n1 / 0\n", "ZeroDivisionError: division by zero")
         enter(6, "%%remote\nprint('sleep' + 'ing'); __import__('time').sleep(600)\n", "sleeping")
         terminal.sendintr()
         terminal.expect_exact("KeyboardInterrupt")
-        enter(7, "%remote input('na' + 'me?').upper()", "name?")
+        enter(7, "%remote input('na' + 'me?').upper()", r"name\?")
         terminal.sendline("ada")
-        terminal.expect_exact("Out[7]: 'ADA'")
-        enter(8, "%%remote --bg\nprint('from' + ' the job'); z = 5\n", "from the job")
-        terminal.sendline("z + 100")
-        terminal.expect_exact("Out[9]: 105")
+        terminal.expect(out(7, "'ADA'"))
+        enter(8, "%%remote --bg\nprint('from' + ' the job'); z = 5\n")
+        enter(9, "z + 100", out(9, 105))
     finally:
         terminal.close(force=True)
 

@@ -52,6 +52,7 @@ class RemoteShell:
             error = self._prepare(request, self._variables.begin_copy, snapshot, index) or self._work(request)
             return self._reply(request, self._variables.finish_copy(self._take_result()), error, None)
 
+    @api.method(name="%%remote: variables")
     def serve(self, question: Any, parent_id: str = "") -> Any:
         """Answer the kernel about variables, outside a cell."""
         with self._channel.open(), self._ipython.builtin_trap:
@@ -59,10 +60,12 @@ class RemoteShell:
             with self._channel.interruptible():
                 return self._channel.serve(question)
 
+    @api.method(name="%%remote: variables")
     def take_note(self, question: Any) -> None:
         """Like `serve`, with nobody waiting."""
         self._channel.serve(question)
 
+    @api.method(name="%%remote: help")
     def complete(self, name: str, key: Any, line: str) -> tuple[str, list[str]]:
         """The end of `line` that is being completed, and what can replace it."""
         completer = IPCompleter(shell=self._ipython, namespace={name: self._variables.peek(key)}, use_jedi=False)
@@ -70,6 +73,7 @@ class RemoteShell:
         text, matches = completer.complete(line_buffer=line, cursor_pos=len(line))
         return text, list(matches)
 
+    @api.method(name="%%remote: help")
     def describe(self, name: str, key: Any, path: str, detail_level: int, omit_sections: Any) -> protocol.Bundle | None:
         """What `path?` shows, where `path` is `name` or an attribute of it."""
         found = self._ipython._ofind(path, [("Interactive", {name: self._variables.peek(key)})])
