@@ -9,15 +9,12 @@ import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+from nbray.engine.remains import Remains, describe_exit, users_frames
 from nbray.wire.records import TICKET
 
 STACK_SIGNAL = signal.SIGIO
-
-_LAST_LINES = 12
-_LONGEST_LINE = 300
-_OUR_FRAME = f'  File "{Path(__file__).parents[1]}{os.sep}'
 
 # A shell costs a tenth of a Python's memory. The last line that it reads lists the process groups.
 _REAPER = """
@@ -60,19 +57,6 @@ class Reaper:
 
     def close(self) -> None:
         self._process.communicate()
-
-
-class Remains(NamedTuple):
-    pid: int
-    cause: str
-    """In words that follow "the worker"."""
-    log: str
-    stack: str
-
-    def story(self) -> str:
-        lines = [line[-_LONGEST_LINE:] for line in self.log.strip().splitlines()[-_LAST_LINES:]]
-        output = "Its last output:\n  " + "\n  ".join(lines) if lines else ""
-        return "\n\n".join(filter(None, [f"(pid {self.pid}) {self.cause}", output, self.stack]))
 
 
 class WorkerProcess:
@@ -151,14 +135,7 @@ class WorkerProcess:
 
     def stack(self) -> str:
         """The user's frames, of the last crash or request."""
-        kept: list[str] = []
-        for block in _contents(self._stack).split("\n\n"):
-            lines = block.splitlines()
-            theirs = [line for line in lines if not line.startswith((_OUR_FRAME, '  File "<frozen runpy>'))]
-            idle = len(theirs) < len(lines) and all("threading.py" in line for line in theirs[1:])
-            if any(line.startswith("  File") for line in theirs) and not idle:
-                kept.append("\n".join(theirs))
-        return "\n\n".join(kept)
+        return users_frames(_contents(self._stack))
 
     def reap(self) -> Remains:
         """Cleans up after the exit."""
@@ -169,14 +146,7 @@ class WorkerProcess:
         self._reaper.watch(self.pid, alive=False)
         with suppress(OSError):  # what it wrote as it died, which its own thread had no time to read
             self._log.write(os.read(self._errors, 1 << 20))
-        code = self._process.returncode
-        if code >= 0:
-            cause = f"exited with code {code}."
-        else:
-            name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-            hint = " The system does that when memory runs out." if name == "SIGKILL" else ""
-            cause = f"was killed by {name} ({signal.strsignal(-code)}).{hint}"
-        remains = Remains(self.pid, cause, self.log(), self.stack())
+        remains = Remains(self.pid, describe_exit(self._process.returncode), self.log(), self.stack())
         self._resources.close()
         return remains
 

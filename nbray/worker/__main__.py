@@ -7,15 +7,15 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 
 from nbray.client.client import Client
 from nbray.client.local import SocketLink
 from nbray.client.shared_memory import SharedMemory
-from nbray.wire.framing import Deframer, encode
-from nbray.wire.messages import Bind, Blocked, Define, Register, Run, ToWorker
+from nbray.wire.framing import encode
+from nbray.wire.messages import Bind, Blocked, Define, Register, Run
 from nbray.wire.records import TICKET
+from nbray.worker.feed import die_with_server, read_feed
 from nbray.worker.runner import Runner
 
 
@@ -49,18 +49,6 @@ class Blocking:
     def __exit__(self, *_: object) -> None:
         self._waiting.discard(threading.get_ident())
         self._client.send_quietly(Blocked(bool(self._waiting)))
-
-
-def read_feed(feed: socket.socket) -> Iterator[ToWorker]:
-    deframer = Deframer[ToWorker](ToWorker)
-    buffer = memoryview(bytearray(256 << 10))
-    while size := feed.recv_into(buffer):
-        yield from deframer.feed(buffer[:size])
-
-
-def die_with_server() -> str:
-    os.killpg(0, signal.SIGKILL)
-    return "The server is gone."
 
 
 def main() -> None:

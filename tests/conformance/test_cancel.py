@@ -13,11 +13,13 @@ def assert_cancelled(ray):
     return check
 
 
-def test_a_task_that_waits_for_an_argument_can_be_cancelled(ray, assert_cancelled):
+def test_a_task_that_waits_for_an_argument_can_be_cancelled(ray, backend, assert_cancelled):
     never = ray.remote(num_cpus=100)(lambda: None).remote()
     ref = ray.remote(lambda x: x).remote(never)
     ray.cancel(ref)
     assert_cancelled(ref)
+    if backend.name != "real_ray":  # see the next test
+        ray.cancel(never)
 
 
 @pytest.mark.nbray_only  # Ray's driver sometimes aborts when the argument of a cancelled task arrives

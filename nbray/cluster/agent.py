@@ -1,0 +1,170 @@
+"""The Ray actor that stands for the server on one node. It reads nothing that it passes on."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections import defaultdict
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from pickle import PickleBuffer
+from typing import Any
+
+from nbray.cluster import events
+from nbray.cluster.exits import Exit
+from nbray.cluster.folders import private_folder
+from nbray.engine.remains import Remains, describe_exit, users_frames
+from nbray.wire.records import TICKET, ObjectId
+
+_READ_SIZE = 1 << 20
+_TICKET_PAUSE = 0.02
+
+
+class _Process:
+    """A worker that has made its own folder in the agent's, with the files that outlast it."""
+
+    def __init__(self, pid: int, folder: Path) -> None:
+        self.pid, self.exit = pid, Exit(pid)
+        self._folder = folder / str(pid)
+        self._errors = os.open(self._folder / "errors", os.O_RDONLY | os.O_NONBLOCK)
+        self.lines: dict[str, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
+        self.parked = defaultdict[int, asyncio.Event](asyncio.Event)
+        self.deadline: asyncio.TimerHandle | None = None
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def remains(self, code: int | None) -> Remains:
+        log, stack = ((self._folder / name).read_text(errors="replace") for name in ("log", "stack"))
+        with suppress(OSError):  # what it wrote as it died, which its own thread had no time to read
+            log += os.read(self._errors, _READ_SIZE).decode(errors="replace")
+        os.close(self._errors)
+        shutil.rmtree(self._folder)
+        return Remains(self.pid, describe_exit(code), log, users_frames(stack))
+
+
+class Agent:
+    def __init__(self) -> None:
+        self._keeper = private_folder()
+        self._folder = self._keeper.__enter__()
+        self._listener: asyncio.Task[asyncio.Server] | None = None
+        self._processes: dict[int, _Process] = {}
+        self._events: list[events.Event] = []
+        self._stirred = asyncio.Event()
+        self._questions: dict[int, asyncio.Future[Any]] = {}
+        self._numbers = count()
+        self._offers: dict[ObjectId, list[tuple[int, Any]]] = {}
+
+    # For the server, which has one call of `take` and one of `post` under way at a time.
+
+    async def take(self) -> list[events.Event]:
+        await self._stirred.wait()
+        self._stirred.clear()
+        taken, self._events = self._events, []
+        return taken
+
+    async def post(self, commands: list[events.Command]) -> None:
+        for command in commands:
+            if isinstance(command, events.Answer):
+                self._questions.pop(command.number).set_result(command.value)
+            elif isinstance(command, events.Clear):
+                asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self._folder / command.session, True)
+            elif process := self._processes.get(command.pid):
+                with suppress(OSError, RuntimeError):  # it has died or been dismissed, and its Gone will follow
+                    self._command(process, command)
+
+    def _command(self, process: _Process, command: events.Write | events.Dismiss | events.Signal) -> None:
+        match command:
+            case events.Write(_, line, frames):
+                process.lines[line][1].write(frames)
+            case events.Signal(pid, number):
+                os.kill(pid, number)
+            case events.Dismiss(_, grace):
+                if process.deadline is not None:
+                    process.deadline.cancel()
+                process.deadline = asyncio.get_running_loop().call_later(grace, process.kill)
+                process.lines["feed"][1].write_eof()
+
+    async def claim(self, blob: ObjectId, question: int) -> list[tuple[int, PickleBuffer]]:
+        """An object dies with the process that made its ref, and a result belongs to the caller. It stays here."""
+        self._questions.pop(question).set_result(None)
+        return [(offset, PickleBuffer(data)) for offset, data in self._offers[blob]]
+
+    # For the workers.
+
+    async def folder(self) -> str:
+        if self._listener is None:
+            listening = asyncio.start_unix_server(self._accept, self._folder / "socket", limit=_READ_SIZE)
+            self._listener = asyncio.create_task(listening)
+        await self._listener
+        return str(self._folder)
+
+    async def ask(self, pid: int, topic: str, *arguments: Any) -> Any:
+        """The server's answer. `nbray.cluster.fleet` has the topics."""
+        number = next(self._numbers)
+        answer = self._questions[number] = asyncio.get_running_loop().create_future()
+        self._emit(events.Asked(pid, number, topic, arguments))
+        return await answer
+
+    async def offer(self, pid: int, blob: ObjectId, checksum: int, pieces: list[tuple[int, Any]]) -> None:
+        self._offers[blob] = pieces
+        try:
+            await self.ask(pid, "adopt", blob, checksum)
+        finally:
+            del self._offers[blob]
+
+    async def park(self, pid: int, key: int) -> None:
+        """Something for a worker to wait for inside Ray, until `unpark`. The two may come in either order."""
+        if process := self._processes.get(pid):
+            await process.parked[key].wait()
+            del process.parked[key]
+
+    async def unpark(self, pid: int, key: int) -> None:
+        if process := self._processes.get(pid):
+            process.parked[key].set()
+
+    def _emit(self, event: events.Event) -> None:
+        self._events.append(event)
+        self._stirred.set()
+
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        greeting = (await reader.readline()).decode().split()
+        if len(greeting) != 3:
+            writer.close()
+            return
+        line, pid, session = greeting[0], int(greeting[1]), greeting[2]
+        process = self._processes[pid] = self._processes.get(pid) or _Process(pid, self._folder)
+        process.lines[line] = reader, writer
+        if len(process.lines) == 2:
+            self._emit(events.Joined(pid, session))
+            await self._follow(process)
+
+    async def _follow(self, process: _Process) -> None:
+        tickets = asyncio.create_task(self._follow_tickets(process))
+        with suppress(ConnectionError):
+            while frames := await process.lines["link"][0].read(_READ_SIZE):
+                self._emit(events.Said(process.pid, frames))
+        code = await process.exit.code()
+        process.kill()  # its children, or itself if its code has closed the socket
+        await tickets
+        del self._processes[process.pid]
+        if process.deadline is not None:
+            process.deadline.cancel()
+        for event in process.parked.values():
+            event.set()
+        for _, writer in process.lines.values():
+            writer.close()
+        self._emit(events.Gone(process.pid, process.remains(code).story()))
+
+    async def _follow_tickets(self, process: _Process) -> None:
+        """Looks only now and then, so that a flood of tasks costs the agent nothing."""
+        reader, writer = process.lines["feed"]
+        transport: Any = writer.transport
+        with suppress(ConnectionError):
+            while tickets := await reader.read(_READ_SIZE):
+                self._emit(events.Began(process.pid, *TICKET.unpack(tickets[-TICKET.size :])))
+                transport.pause_reading()
+                await asyncio.sleep(_TICKET_PAUSE)
+                transport.resume_reading()
