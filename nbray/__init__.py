@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         wait,
     )
     from nbray.api.channel import Channel
+    from nbray.state.trace import profile, timeline
     from nbray.util.completion import as_completed
     from nbray.util.executor import Executor
     from nbray.util.mapping import map
@@ -72,12 +73,14 @@ __all__ = [
     "map",
     "method",
     "nodes",
+    "profile",
     "put",
     "put_file",
     "remote",
     "set_resource",
     "shutdown",
     "state",
+    "timeline",
     "util",
     "wait",
     "widgets",
@@ -86,6 +89,8 @@ __all__ = [
 _MODULES = ("actor", "data", "exceptions", "state", "util", "widgets")
 _HOMES = {
     "Channel": "nbray.api.channel",
+    "profile": "nbray.state.trace",
+    "timeline": "nbray.state.trace",
     "Executor": "nbray.util.executor",
     "as_completed": "nbray.util.completion",
     "map": "nbray.util.mapping",

@@ -46,6 +46,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls", is_flag=True, help="Use TLS on loopback too.")
 @click.option("--tls-cert", type=_FILE, help="A certificate, in PEM.  [default: one that is made once and kept]")
 @click.option("--tls-key", type=_FILE, help="Its private key.")
+@click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics and /health there, on loopback.")
 @click.option("--ray", metavar="ADDRESS", help="Run the work on this Ray cluster: auto, host:port, or local to try it.")
 def serve(
     host: str,
@@ -61,6 +62,7 @@ def serve(
     tls: bool,
     tls_cert: Path | None,
     tls_key: Path | None,
+    metrics_port: int | None,
     ray: str | None,
 ) -> None:
     """Start a server, and print its URL.
@@ -89,6 +91,7 @@ def serve(
                 config=config,
                 max_clients=max_clients,
                 session_ttl=max(session_ttl, 0.1),
+                metrics_port=metrics_port,
                 ray_address=ray and ray.strip(),
                 announce=announce,
             )

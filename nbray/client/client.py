@@ -107,17 +107,17 @@ class Client:
 
     def pack(self, value: object) -> Packed:
         if type(value) in ATOMS and not (isinstance(value, (str, bytes)) and len(value) > INLINE_LIMIT // 4):
-            return Payload(pickle.dumps(value, 5)), ()
+            return Payload(pickle.dumps(value, 5), (), (), None, type(value).__name__), ()
         return self.pack_serialized(serialize(value))
 
     def pack_serialized(self, value: Serialized) -> Packed:
         sizes, ids = value.sizes, tuple([ref.id for ref in value.refs])
         if sum(sizes) <= INLINE_LIMIT:
-            return Payload(b"".join(value.stream), tuple(map(bytes, value.buffers)), ids), value.refs
+            return Payload(b"".join(value.stream), tuple(map(bytes, value.buffers)), ids, None, value.kind), value.refs
         holder = self.holds.new_ref(self.holds.mint())
-        blob = Blob(holder.id, sizes, value.kind)
+        blob = Blob(holder.id, sizes)
         self.blobs.write(self, blob, value.pieces())
-        return Payload(refs=(*ids, blob.id), blob=blob), [*value.refs, holder]
+        return Payload(refs=(*ids, blob.id), blob=blob, kind=value.kind), [*value.refs, holder]
 
     def unpack(self, payload: Payload) -> Any:
         if payload.blob is not None:
@@ -262,6 +262,8 @@ class Client:
                     self.console.show(message)
                 case m.Interrupt(task) if context.worker is not None:
                     context.worker.interrupt(task)
+                case m.Probe() if context.worker is not None:
+                    context.worker.probe(message)
                 case m.Collect():
                     threading.Thread(target=gc.collect, daemon=True).start()  # finalizers may wait for this thread
                 case m.Ended(reason):

@@ -16,6 +16,7 @@ class _Cell(NamedTuple):
     """ipykernel keeps the cell to which output belongs in context variables."""
     stdout: TextIO
     stderr: TextIO
+    number: int | None
 
 
 class Console:
@@ -34,7 +35,8 @@ class Console:
         self._begin_cell()
 
     def _begin_cell(self, _: object = None) -> None:
-        self._cells[self.origin + 1] = _Cell(copy_context(), sys.stdout, sys.stderr)
+        number = self._shell and self._shell.displayhook.prompt_count
+        self._cells[self.origin + 1] = _Cell(copy_context(), sys.stdout, sys.stderr, number)
         self.origin += 1
         self.idle = False
         self._cells.pop(self.origin - _MOST_CELLS, None)
@@ -46,6 +48,13 @@ class Console:
         """Numbers the cells apart from those of the session's earlier clients, whose tasks may still print."""
         origin = earlier_clients << 32 | self.origin
         self._cells, self.origin = {origin: self._cells[self.origin]}, origin
+
+    def number_of(self, origin: int) -> int | None:
+        """As in `In[7]`, for one of this client's latest cells."""
+        return cell.number if (cell := self._cells.get(origin)) else None
+
+    def origin_of(self, number: int) -> int:
+        return next((origin for origin, cell in reversed(list(self._cells.items())) if cell.number == number), -1)
 
     def notice(self, text: str) -> None:
         """A line of nbray's own, under the current cell."""

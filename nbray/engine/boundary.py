@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from nbray.engine.turn import Turn
 from nbray.engine.work import Group, Loss, Task
-from nbray.wire.messages import Done, ToPeer, ToServer, Welcome
+from nbray.wire.messages import Answer, Done, Question, ToPeer, ToServer, Welcome
 from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, PeerId, Place, SessionId, TaskId
+from nbray.wire.rows import StoreUsage
 
 
 class Peer(Protocol):
@@ -27,7 +28,7 @@ class Host(Protocol):
     def receive(self, peer: Peer, message: ToServer) -> None:
         """A peer's messages must be passed in order, and before the Done that followed them."""
 
-    def detach(self, peer: Peer) -> None:
+    def detach(self, peer: Peer, cause: str = "", log: str = "") -> None:
         """The worker is gone: what it held is released, and the actors that it created die."""
 
     def is_needed(self, peer: Peer) -> bool:
@@ -122,6 +123,14 @@ class Engine(Protocol):
 
     async def checksum(self, blob: ObjectId) -> int | None:
         """Comparable with a Loss's."""
+
+    def locate(self, blob: ObjectId) -> tuple[Literal["memory", "disk"], str | None]:
+        """With the id of its node, or None for that of the worker that made it."""
+
+    def store_usage(self) -> StoreUsage: ...
+
+    async def peek(self, worker: Peer, question: Question) -> Answer | None:
+        """What the engine can find out, or do, without the worker's help. After None, the worker is asked."""
 
     def set_resource(self, name: str, capacity: float) -> bool:
         """False if the engine cannot."""

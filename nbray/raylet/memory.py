@@ -155,7 +155,7 @@ class Monitor:
                 self._relieve()
             if total < capacity * (1 - THRESHOLD):  # others have filled it, and stopping a worker would not help
                 return max(room, capacity * (1 - THRESHOLD) - total)
-        if room < 0 and not any(station.eviction for station in stations):
+        if room < 0 and not any(station.rivals is not None for station in stations):
             usages = [Usage(*reading, s.cost(), s.since) for s, reading in zip(stations, readings, strict=True)]
             first, *others = culprits(usages, -room)
             figures = f"it used {format_size(stations[first].gauge.exact())}, and {figures}"

@@ -133,9 +133,15 @@ class WorkerProcess:
         self._stack.truncate(0)
         self._process.send_signal(STACK_SIGNAL)
 
-    def stack(self) -> str:
+    def has_written_stack(self) -> bool:
+        return os.fstat(self._stack.fileno()).st_size > 0
+
+    def stack(self, consume: bool = False) -> str:
         """The user's frames, of the last crash or request."""
-        return users_frames(_contents(self._stack))
+        text = _contents(self._stack)
+        if consume:  # or a later death would be blamed on these lines
+            self._stack.truncate(0)
+        return users_frames(text)
 
     def reap(self) -> Remains:
         """Cleans up after the exit."""

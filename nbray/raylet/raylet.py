@@ -13,18 +13,20 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
+from typing import Literal
 
-from nbray.engine import Group, Host, Loss, Task
+from nbray.engine import Group, Host, Loss, Peer, Task
 from nbray.raylet import machine
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Monitor
 from nbray.raylet.process import Reaper
 from nbray.raylet.resources import UNIT, Grant, Pool, demand
 from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
-from nbray.raylet.station import EXIT_GRACE, Eviction, Station
+from nbray.raylet.station import EXIT_GRACE, Station
 from nbray.raylet.store import Store
-from nbray.wire.messages import Blocked, Done, Register, ToRaylet
+from nbray.wire.messages import Answer, Blocked, Done, Question, Register, ToRaylet
 from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, Place, ServerConfig, SessionId, TaskId
+from nbray.wire.rows import StoreUsage
 
 STORE_SHARE = 0.3
 MOST_SPARES = 8
@@ -78,7 +80,7 @@ class Raylet:
         self._closing = asyncio.Event()
         self._monitor.stop()
         for station in self._stations.values():
-            self._dismiss(station, SESSION_GRACE if station.link.peer else 0)
+            self._dismiss(station, SESSION_GRACE if station.link.peer else 0, "ended with the server.")
         if self._stations:
             await self._closing.wait()
         self._reaper.close()
@@ -101,7 +103,7 @@ class Raylet:
                 case Spawn(worker):
                     self._spawn(worker)
                 case Retire(worker):
-                    self._dismiss(self._stations[worker], EXIT_GRACE)
+                    self._dismiss(self._stations[worker], EXIT_GRACE, "was retired after its max_calls.")
                 case Reserved(group):
                     self._host.turn.defer(partial(self._host.group_ready, group))
 
@@ -130,9 +132,9 @@ class Raylet:
             self._scheduler.recalled(worker, unstarted)
             self._replan()
 
-    def _dismiss(self, station: Station, grace: float) -> None:
+    def _dismiss(self, station: Station, grace: float, reason: str) -> None:
         self._scheduler.stop(station.worker)
-        station.dismiss(grace)
+        station.dismiss(grace, reason)
         self._replan()
 
     def _keep_ticking(self) -> None:
@@ -149,7 +151,7 @@ class Raylet:
             if peer is not None and self._host.is_needed(peer):
                 worker.ticks = 0
             else:
-                self._dismiss(self._stations[worker], EXIT_GRACE)
+                self._dismiss(self._stations[worker], EXIT_GRACE, "was retired, being idle.")
         self._replan()
         workers = [worker for worker in self._stations if worker.actor is None]
         if sum(w.profile is not None for w in workers) > self._keep or any(len(w.tasks) > 1 for w in workers):
@@ -184,24 +186,25 @@ class Raylet:
                 self._scheduler.stop(worker)
             station.drain()
             del self._stations[worker]
-            remains, eviction = station.process.reap(), station.eviction
-            if eviction is not None:
-                remains = remains._replace(cause=f"was stopped: {eviction.figures}.")
+            remains = station.process.reap()
+            remains = remains._replace(cause=station.reason or remains.cause)
             with self._host.turn:
                 if station.dismissed:
                     self._scheduler.died(worker)
                     self._replan()
                 else:
-                    self._bury(worker, remains.story(), eviction)
+                    self._bury(worker, remains.story(), station.rivals)
                 if station.link.peer is not None:
-                    self._host.detach(station.link.peer)
+                    self._host.detach(
+                        station.link.peer, remains.cause if station.dismissed else remains.story(), remains.log
+                    )
         if self._closing is not None and not self._stations:
             self._closing.set()
 
     def _evict(self, station: Station, figures: str, others: list[Station]) -> None:
         self._recall(station.worker)
         self._scheduler.stop(station.worker)
-        station.evict(Eviction(figures, {other.worker.tasks[0].spec.id for other in others if other.worker.tasks}))
+        station.evict(figures, {other.worker.tasks[0].spec.id for other in others if other.worker.tasks})
 
     def _resume_after(self, rivals: set[TaskId], grant: Grant, deadline: float) -> None:
         """One task fewer runs until one of the rivals ends, or the next would only be stopped in its turn."""
@@ -211,20 +214,19 @@ class Raylet:
             grant.give_back()
             self._replan()
 
-    def _bury(self, worker: Worker, cause: str, eviction: Eviction | None = None) -> None:
+    def _bury(self, worker: Worker, cause: str, rivals: set[TaskId] | None = None) -> None:
         started = worker.state is not State.STARTING
-        rivals = eviction.rivals if eviction else set()
         if rivals and (grant := self._scheduler.withhold(worker)):
             self._resume_after(rivals, grant, self._loop.time() + LONGEST_THROTTLE)
         lost = self._scheduler.died(worker)
         self._replan()
         if worker.actor is not None:
             del self._actors[worker.actor.spec.id]
-            self._host.actor_lost(worker.actor.spec.id, cause, memory=eviction is not None)
+            self._host.actor_lost(worker.actor.spec.id, cause, memory=rivals is not None)
             return
         for task in lost:
             if started:
-                self._host.task_lost(task.spec.id, cause, memory=eviction is not None, blameless=bool(rivals))
+                self._host.task_lost(task.spec.id, cause, memory=rivals is not None, blameless=bool(rivals))
             else:
                 failure = Failure("WorkerCrashedError", f"No worker can start for {task.spec.name}(): the last {cause}")
                 self._host.task_failed(task.spec.id, failure)
@@ -259,12 +261,26 @@ class Raylet:
             if not force:
                 self._stations[worker].interrupt(task)
             elif worker.tasks[-1] is task:  # otherwise a later task has started there, so this one is done
-                self._scheduler.stop(worker)
-                self._stations[worker].process.kill()
+                self._kill(self._stations[worker], f"was killed to cancel {task.spec.name}().")
+
+    def _kill(self, station: Station, reason: str) -> None:
+        self._scheduler.stop(station.worker)
+        station.reason = reason
+        station.process.kill()
+
+    async def peek(self, worker: Peer, question: Question) -> Answer | None:
+        station = next((station for station in self._stations.values() if station.link.peer is worker), None)
+        if station is not None and question != "restart":
+            return await station.peek(question)
+        if station is not None:
+            self._kill(station, "was restarted on request.")
+        return Answer(0)
 
     def stop_actor(self, actor: ActorId, graceful: bool) -> None:
         if station := self._actors.pop(actor, None):
-            self._dismiss(station, EXIT_GRACE if graceful else 0)
+            self._dismiss(
+                station, EXIT_GRACE if graceful else 0, f"was {'retired' if graceful else 'killed'} with its actor."
+            )
         else:
             self._scheduler.withdraw_actor(actor)
 
@@ -279,7 +295,7 @@ class Raylet:
     def end_session(self, session: SessionId) -> None:
         for worker, station in self._stations.items():
             if worker.profile is not None and worker.profile.session == session:
-                self._dismiss(station, SESSION_GRACE)
+                self._dismiss(station, SESSION_GRACE, "ended with its session.")
         remove = partial(shutil.rmtree, self._folder / session, ignore_errors=True)
         self._loop.call_later(SESSION_GRACE, lambda: self._loop.run_in_executor(None, remove))
 
@@ -323,6 +339,13 @@ class Raylet:
 
     def drop_blob(self, blob: ObjectId) -> None:
         self.store.drop(blob)
+
+    def locate(self, blob: ObjectId) -> tuple[Literal["memory", "disk"], str | None]:
+        entry = self.store.entries.get(blob)
+        return "memory" if entry and entry.offset is not None else "disk", self._node_id
+
+    def store_usage(self) -> StoreUsage:
+        return StoreUsage(self.store.capacity, self.store.used, self.store.spilled)
 
     def loss_of(self, blob: ObjectId) -> Loss | None:
         return entry.loss if (entry := self.store.entries.get(blob)) else None

@@ -4,7 +4,6 @@ import asyncio
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from nbray.engine import Host, Task
 from nbray.raylet.connection import Connection
@@ -13,22 +12,16 @@ from nbray.raylet.memory import Cost, Gauge
 from nbray.raylet.process import Reaper, WorkerProcess
 from nbray.raylet.scheduler import Worker
 from nbray.raylet.store import Store
-from nbray.wire.messages import Bind, Define, Interrupt, Run
+from nbray.wire.messages import Answer, Bind, Define, Interrupt, Question, Run
 from nbray.wire.records import ObjectId, TaskId
+from nbray.wire.vitals import measure
 
 EXIT_GRACE = 30.0
 """How long a worker that was asked to leave may take over `__del__` and `atexit`."""
 
 _NUDGE_DELAY = 0.1
 _STACK_DELAY = 0.01
-
-
-class Eviction(NamedTuple):
-    """Why the memory monitor stopped a worker."""
-
-    figures: str
-    rivals: set[TaskId]
-    """The other tasks that were filling the memory."""
+_STACK_PATIENCE = 3.0
 
 
 class Station:
@@ -40,7 +33,10 @@ class Station:
         """When its current task began."""
         self.dismissed = False
         """Whether the server has already accounted for its end."""
-        self.eviction: Eviction | None = None
+        self.reason = ""
+        """Why the raylet has ended it, if it has, in words that follow "the worker"."""
+        self.rivals: set[TaskId] | None = None
+        """Set if the memory monitor has stopped it: the other tasks that were filling the memory."""
         self._node, self._folder, self._host = node, folder, host
         self._feed = Connection(self.process.feed, host.turn)
         self._functions: set[ObjectId] = set()
@@ -59,8 +55,8 @@ class Station:
             return Cost.IDLE
         return Cost.RETRIED_TASK if self.worker.tasks[0].spec.options.max_retries else Cost.TASK
 
-    def evict(self, eviction: Eviction) -> None:
-        self.eviction = eviction
+    def evict(self, figures: str, rivals: set[TaskId]) -> None:
+        self.reason, self.rivals = f"was stopped: {figures}.", rivals
         self.process.ask_for_stack()
         asyncio.get_running_loop().call_later(_STACK_DELAY, self.process.kill)
 
@@ -102,14 +98,29 @@ class Station:
         if self._host.is_live(task.spec.id):
             self.process.nudge()
 
-    def dismiss(self, grace: float) -> None:
+    def dismiss(self, grace: float, reason: str) -> None:
         """Ends the process: it leaves by itself once it has no more tasks to read, or is killed after `grace`."""
-        self.dismissed = True
+        self.dismissed, self.reason = True, self.reason or reason
         self._feed.close()
         if grace:
             asyncio.get_running_loop().call_later(grace, self.process.kill)
         else:
             self.process.kill()
+
+    async def peek(self, question: Question) -> Answer:
+        process, tasks = self.process, self.worker.tasks
+        if question == "vitals":
+            return Answer(0, vitals=await asyncio.to_thread(measure, process.pid, tasks[0].spec.id if tasks else 0))
+        if question == "log":
+            return Answer(0, process.log())
+        process.ask_for_stack()
+        stack, deadline = "", time.monotonic() + _STACK_PATIENCE
+        while not process.has_exited() and time.monotonic() < deadline and not process.has_written_stack():
+            await asyncio.sleep(_STACK_DELAY)
+        await asyncio.sleep(_STACK_DELAY)
+        if not process.has_exited():
+            stack = process.stack(consume=True)
+        return Answer(0, stack or "The worker is idle.")
 
     def drain(self) -> None:
         """After the exit: handles what the worker had already sent."""

@@ -1,6 +1,5 @@
 """An actor's life, the order of its calls, and the names of actors."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
@@ -30,9 +29,10 @@ class Actor:
         self.state = State.STARTING
         self.sent: dict[TaskId, LiveTask] = {}
         self.last_ended = 0.0
+        self.worker: PeerId = 0
         self._actors, self._tasks, self._engine = actors, actors.tasks, actors.engine
         self._queues: dict[PeerId | TaskId, deque[LiveTask]] = {}
-        self._death = Failure("ActorDiedError", "")
+        self.death = Failure("ActorDiedError", "")
         self._expected = False
         self._proposed: Checkpoint | None = None
         self.creation = self._tasks.admit(creator, message.spec, self)
@@ -76,8 +76,9 @@ class Actor:
         if not queue:
             del self._queues[key]
 
-    def ended(self, task: LiveTask, failure: Failure | None) -> None:
-        self.last_ended = time.time()
+    def ended(self, task: LiveTask, failure: Failure | None, done: Done | None) -> None:
+        if done is not None and done.worker:
+            self.last_ended, self.worker = done.ended, done.worker
         if self._proposed is not None and self._proposed.after == task.spec.id:
             self._save(self._proposed.payload)
             self._propose(None)
@@ -142,13 +143,13 @@ class Actor:
             return
         self.state = State.DEAD
         name = self.creation.spec.name
-        self._death = cause if isinstance(cause, Failure) else Failure("ActorDiedError", f"The actor {name} {cause}")
+        self.death = cause if isinstance(cause, Failure) else Failure("ActorDiedError", f"The actor {name} {cause}")
         self._expected = expected
         if self.creation.placed:
             self._engine.stop_actor(self.id, graceful)
         for task in (self.creation, *self.sent.values()):
             if not task.over:
-                self._tasks.end(task, self._death, expected=expected)
+                self._tasks.end(task, self.death, expected=expected)
         self._fail_queued()
         self._actors.objects.release(self._kept)
         self._save(None)
@@ -161,7 +162,11 @@ class Actor:
             self._actors.objects.mark_read([self.id])
             for task in queue:
                 if not task.over:
-                    self._tasks.end(task, self._death, expected=self._expected)
+                    self._tasks.end(task, self.death, expected=self._expected)
+
+    def backlog(self) -> int:
+        queued = sum(not task.over for queue in self._queues.values() for task in queue)
+        return queued + max(0, len(self.sent) - self.options.max_concurrency)
 
     def why_waiting(self) -> str:
         if self.state is State.STARTING:

@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from heapq import nlargest
 from itertools import count
 from secrets import randbelow
 from typing import Any
@@ -18,8 +19,10 @@ from nbray.server.lineage import Lineage
 from nbray.server.names import Names
 from nbray.server.objects import NO_VALUE, Objects
 from nbray.server.reports import Reports
+from nbray.server.roster import Roster
 from nbray.server.sessions import Peer, Session
 from nbray.server.stalls import Stalls
+from nbray.server.tables import Tables
 from nbray.server.tasks import Tasks
 from nbray.wire import messages as m
 from nbray.wire.records import (
@@ -47,13 +50,17 @@ class Server:
         self.engine = make_engine(self)
         self.objects = objects = Objects()
         self.tasks = tasks = Tasks(objects, self.engine)
-        self._actors = actors = Actors(objects, tasks, self.engine, self._open_session, self.end_session)
+        self.actors = actors = Actors(objects, tasks, self.engine, self._open_session, self.end_session)
         self._groups = groups = Groups(objects, tasks, actors, self.engine)
-        self._reports = reports = Reports(tasks, actors, self.engine)
         self._names = names = Names(objects, actors)
         self._lineage = lineage = Lineage(objects, tasks, self.engine, self.turn, self._new_peer)
         self._channels = channels = Channels(objects, tasks, self.engine, self.add_blob)
-        self._stalls = Stalls(tasks, actors, groups, self.engine)
+        self.roster = roster = Roster(self.engine)
+        stalls = Stalls(tasks, actors, groups, self.engine)
+        self.tables = Tables(self.sessions, objects, tasks, actors, groups, stalls, roster, self.engine)
+        self._reports = reports = Reports(self.tables, roster, self.engine)
+        self.past_tasks = dict.fromkeys(("finished", "failed", "cancelled"), 0)
+        """Those of the sessions that have ended."""
         tasks.on_large_result = lineage.record
         self._peers: WeakSet[Peer] = WeakSet()
         self._private = private
@@ -91,7 +98,12 @@ class Server:
             m.RemoveGroup: lambda _, remove: groups.remove(remove.id),
             m.ListGroups: groups.describe,
             m.ListNodes: lambda peer, request: peer.reply(request, self.engine.nodes()),
-            m.ListTasks: reports.list_tasks,
+            m.Query: reports.query,
+            m.Follow: reports.follow,
+            m.Inspect: reports.inspect,
+            m.Span: reports.record_span,
+            m.Introduce: roster.introduce,
+            m.Answer: roster.answer,
             m.Unsubscribe: reports.unsubscribe,
             m.Goodbye: lambda peer, _: self.end_session(peer.session),
         }
@@ -162,7 +174,7 @@ class Server:
         if session.ended:
             return
         client, session.client, session.ended = session.client, None, True
-        for actor in self._actors.living():
+        for actor in self.actors.living():
             if actor.session is session:
                 actor.die("ended with its session.", expected=True, graceful=not actor.sent)
         for task in self.tasks.of(session):
@@ -173,7 +185,14 @@ class Server:
         self.engine.end_session(session.id)
         if client is not None:
             self.detach(client)
+        self.roster.end_session(session)
+        for state in self.past_tasks:
+            self.past_tasks[state] += session.ledger.count(state)
         del self.sessions[session.id]
+
+    def problem(self) -> str:
+        """Why the server is not well, if it is not."""
+        return "" if any(node.alive for node in self.engine.nodes()) else "No node is alive, so no task can run."
 
     def receive(self, peer: Any, message: m.ToServer) -> None:
         if not peer.session.ended:
@@ -183,7 +202,7 @@ class Server:
 
     def _submit(self, peer: Peer, spec: m.Submit) -> None:
         if spec.method:
-            self._actors.call(peer, spec)
+            self.actors.call(peer, spec)
         else:
             self.tasks.submit(peer, spec)
 
@@ -198,10 +217,12 @@ class Server:
 
     def allocate(self, peer: Peer, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
         def allocated(place: Place | Failure) -> None:
-            if isinstance(place, Failure) and (largest := self.objects.largest(peer.session, count=5)):
-                place.message += "\nThe session's largest objects:" + "".join(
-                    f"\n  {format_size(sum(large.sizes))} {large.kind}, ObjectRef({id:016x}), from {found.maker}()"
-                    for id, found, large in largest
+            if isinstance(place, Failure):
+                largest = nlargest(5, self.tables.values(peer.session))
+                place.message += "".join(
+                    f"\n  {format_size(row.size)} {row.type}, ObjectRef({row.id}), from {row.maker}(), "
+                    f"is held by {' and '.join(row.held_by)}"
+                    for row in self.tables.objects(peer.session, [id for _, id in largest])
                 )
             done(place)
 
@@ -224,8 +245,9 @@ class Server:
         peer = self._new_peer(self.sessions[session], send)
         return peer, self._welcome(peer)
 
-    def detach(self, peer: Any) -> None:
-        for actor in self._actors.created_by(peer):
+    def detach(self, peer: Any, cause: str = "", log: str = "") -> None:
+        self.roster.bury(peer, cause, log)
+        for actor in self.actors.created_by(peer):
             actor.die("died with the worker that created it. Give it lifetime='detached' to outlive that.", False)
         self._reports.detach(peer)
         self._channels.detach(peer)
@@ -233,7 +255,7 @@ class Server:
         self.objects.let_go_of_all(peer)
 
     def is_needed(self, peer: Any) -> bool:
-        return bool(self._actors.created_by(peer))
+        return bool(self.actors.created_by(peer))
 
     def is_live(self, task: TaskId) -> bool:
         return task in self.tasks.live
@@ -244,7 +266,7 @@ class Server:
 
     def task_done(self, done: m.Done) -> None:
         if done.exit:
-            self._actors.exit(done)
+            self.actors.exit(done)
         else:
             self.tasks.done(done)
 
@@ -261,7 +283,7 @@ class Server:
             self.tasks.end(live, failure)
 
     def actor_lost(self, actor: ActorId, cause: str, *, memory: bool = False) -> None:
-        self._actors.lost(actor, cause, memory)
+        self.actors.lost(actor, cause, memory)
 
     def group_ready(self, group: GroupId) -> None:
         self._groups.ready(group)

@@ -23,14 +23,14 @@ class Groups:
         self._objects, self._tasks, self._actors, self._engine = objects, tasks, actors, engine
         self._records: dict[GroupId, Reservation] = {}
 
-    def _rows(self, session: Session) -> list[GroupRow]:
+    def rows(self, session: Session) -> list[GroupRow]:
         return [record.row for record in self._records.values() if record.session.namespace == session.namespace]
 
     def living(self) -> list[Reservation]:
         return [record for record in self._records.values() if record.row.state != "REMOVED"]
 
     def create(self, peer: Peer, message: CreateGroup) -> None:
-        if message.name and any(r.name == message.name and r.state != "REMOVED" for r in self._rows(peer.session)):
+        if message.name and any(r.name == message.name and r.state != "REMOVED" for r in self.rows(peer.session)):
             peer.reply(message, Failure("ValueError", f"A placement group named {message.name!r} already exists."))
             return
         self._records[message.id] = Reservation(peer.session, message)
@@ -43,7 +43,7 @@ class Groups:
         peer.reply(message, None)
 
     def describe(self, peer: Peer, message: ListGroups) -> None:
-        peer.reply(message, self._rows(peer.session))
+        peer.reply(message, self.rows(peer.session))
 
     def ready(self, id: GroupId) -> None:
         if id in self._tasks.groups:

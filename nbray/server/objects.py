@@ -1,14 +1,13 @@
 """Every object, with its outcome and a count of what keeps it alive: peers, tasks and other objects."""
 
 from collections.abc import Callable, Iterable
-from heapq import nlargest
 from typing import Any
 
 from msgspec import Struct
 
-from nbray.server.sessions import Peer, Session
+from nbray.server.sessions import Peer
 from nbray.wire.messages import Ready
-from nbray.wire.records import Blob, Failure, ObjectId, Outcome, Payload, TaskId
+from nbray.wire.records import Failure, ObjectId, Outcome, Payload, TaskId
 
 NO_VALUE = Payload(b"\x80\x05N.")
 """The pickle of None, for an object that only marks an event."""
@@ -66,15 +65,6 @@ class Objects:
                 peer.send(Ready(id, outcome))
         dependents, found.dependents, found.watchers = found.dependents, None, ()
         return dependents
-
-    def largest(self, session: Session, count: int) -> list[tuple[ObjectId, Object, Blob]]:
-        large = (
-            (id, found, found.outcome.blob)
-            for id, found in self.table.items()
-            if isinstance(found.outcome, Payload) and found.outcome.blob and not found.is_blob
-            if found.creator is not None and found.creator.session is session
-        )
-        return nlargest(count, large, key=lambda row: sum(row[2].sizes))
 
     def expect_reading(self, ids: Iterable[ObjectId], report: Callable[[], None]) -> None:
         unread = Unread(report)

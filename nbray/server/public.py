@@ -5,6 +5,7 @@ import gc
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
@@ -68,6 +69,7 @@ async def serve(
     config: ServerConfig,
     session_ttl: float,
     max_clients: int,
+    metrics_port: int | None,
     ray_address: str | None,
     announce: Callable[[str], None],
 ) -> None:
@@ -85,7 +87,12 @@ async def serve(
     listener.add_generic_rpc_handlers([Datapath(server, visits, token).handler()])
     await server.engine.start()
     expiry = asyncio.create_task(_expire(visits))
+    metrics = ExitStack()
     try:
+        if metrics_port is not None:
+            from nbray.server.metrics import serving_metrics
+
+            metrics.enter_context(serving_metrics(server, metrics_port))
         for stop in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(stop, expiry.cancel)
         await listener.start()
@@ -94,6 +101,7 @@ async def serve(
         announce(url)
         await asyncio.wait([expiry])
     finally:
+        metrics.close()
         for visitor in list(visits.visitors.values()):
             visits.end(visitor, "the server was stopped")
         await listener.stop(grace=0.5)

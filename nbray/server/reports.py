@@ -1,92 +1,165 @@
-"""Views of the ledger and of the live tasks: answered once, or pushed at a bounded rate while someone follows."""
+"""Answers about a session: a page of a table, or a report that is pushed at a bounded rate while someone follows it."""
 
 import asyncio
 import time
-from collections.abc import Iterator
-from copy import copy
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from heapq import nlargest
 from itertools import chain, islice
+from typing import Any
+
+from msgspec.structs import replace
 
 from nbray.engine import Engine
-from nbray.server.actors import Actor, Actors
-from nbray.server.ledger import hex_id
+from nbray.server.roster import Roster
 from nbray.server.sessions import Peer, Session
-from nbray.server.tasks import LiveTask, Tasks
-from nbray.wire.messages import ListTasks, Unsubscribe
-from nbray.wire.records import TaskId, TaskReport, TaskRow
+from nbray.server.tables import Tables
+from nbray.wire import rows
+from nbray.wire.messages import Follow, Inspect, Query, Request, Span, Unsubscribe
+from nbray.wire.records import Failure
+from nbray.wire.rows import Page, TaskRow, hex_id, worker_id
 
-PUSH_INTERVAL = 0.2
+MOST_ROWS = 100_000
+
+_INTERVALS = {"tasks": 0.2, "workers": 0.5, "objects": 0.3, "timeline": 0.5}
+_DUTY = 0.005
+"""A report that is slow to make is made less often, so that it takes at most this share of the server's time."""
+
+_SLOWEST = 5.0
 
 
 class Reports:
-    def __init__(self, tasks: Tasks, actors: Actors, engine: Engine) -> None:
-        self._tasks, self._actors, self._engine = tasks, actors, engine
-        self._followers: dict[tuple[Peer, int], asyncio.TimerHandle] = {}
+    def __init__(self, tables: Tables, roster: Roster, engine: Engine) -> None:
+        self._tables, self._roster, self._engine = tables, roster, engine
+        self._working: dict[tuple[Peer, int], asyncio.Task[None]] = {}
 
-    def list_tasks(self, peer: Peer, query: ListTasks, last: TaskReport | None = None) -> None:
-        report = self._report(peer.session, query)
-        ticking = any(row.running for row in report.functions)
-        if last is None or ticking or (report.functions, report.tasks) != (last.functions, last.tasks):
-            peer.reply(query, report)
-        if query.follow:
-            later = asyncio.get_running_loop().call_later(PUSH_INTERVAL, self.list_tasks, peer, query, report)
-            self._followers[peer, query.request] = later
+    def _start(self, peer: Peer, request: Request, work: Coroutine[Any, Any, None]) -> None:
+        key = peer, request.request
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._working.pop(key, None)
+            if not task.cancelled() and (error := task.exception()):
+                peer.reply(request, Failure("RayError", f"The server could not answer: {error!r}"))
+
+        self._working[key] = asyncio.create_task(work)
+        self._working[key].add_done_callback(ended)
 
     def unsubscribe(self, peer: Peer, message: Unsubscribe) -> None:
-        if timer := self._followers.pop((peer, message.subscription), None):
-            timer.cancel()
+        if task := self._working.get((peer, message.subscription)):
+            task.cancel()
 
     def detach(self, peer: Peer) -> None:
-        for key in [key for key in self._followers if key[0] is peer]:
-            self._followers.pop(key).cancel()
+        for (asker, _), task in self._working.items():
+            if asker is peer:
+                task.cancel()
 
-    def _running(self, session: Session) -> dict[TaskId, float]:
-        starts = self._engine.running()
-        for actor in self._actors.table.values():
-            for task in islice(actor.sent.values(), actor.options.max_concurrency):
-                starts[task.spec.id] = max(
-                    task.submitted, actor.last_ended if actor.options.max_concurrency == 1 else 0
-                )
-        live = self._tasks.live
-        return {id: start for id, start in starts.items() if id in live and live[id].submitter.session is session}
+    def record_span(self, peer: Peer, span: Span) -> None:
+        """A client's clock may differ from ours, so its span ends now."""
+        in_worker = peer is not peer.session.client
+        ended = span.ended if in_worker else time.time()
+        task, worker = hex_id(span.task) if span.task else None, worker_id(peer.id) if in_worker else None
+        row = rows.SpanRow(name=span.name, task=task, worker=worker, started=ended - span.seconds, ended=ended)
+        peer.session.ledger.add_span(row)
 
-    def _report(self, session: Session, query: ListTasks) -> TaskReport:
-        live, ledger = self._tasks.live, session.ledger
-        running = self._running(session)
-        totals = {name: copy(row) for name, row in ledger.totals.items()}
-        for id in running:
-            totals[live[id].totals.name].waiting -= 1
-            totals[live[id].totals.name].running += 1
+    def inspect(self, peer: Peer, request: Inspect) -> None:
+        async def answer() -> None:
+            peer.reply(request, await self._roster.inspect(peer, request))
 
-        def waiting() -> Iterator[TaskRow]:
-            for id, task in live.items():
-                if task.submitter.session is session and id not in running:
-                    yield TaskRow(hex_id(id), task.spec.name, "waiting", self._why(task), task.submitted, None, None)
+        self._start(peer, request, answer())
 
+    # Pages.
+
+    def query(self, peer: Peer, query: Query) -> None:
+        async def answer() -> None:
+            if query.table == "workers" or (query.table == "tasks" and query.where.get("state") in (None, "running")):
+                await self._roster.measure(peer.session)
+            peer.reply(query, self._page(peer.session, query))
+
+        self._start(peer, query, answer())
+
+    def _page(self, session: Session, query: Query) -> Page[Any]:
+        tables, ledger = self._tables, session.ledger
+        dropped = 0
+        source: Iterable[Any]
+        match query.table:
+            case "tasks":
+                source = self._tasks(session, query)
+                dropped = ledger.count("finished", "failed", "cancelled") - len(ledger.others) - len(ledger.failures)
+            case "errors":
+                source, dropped = tables.errors(session), ledger.count("failed") - len(ledger.failures)
+            case "spans":
+                source = (span for span in ledger.spans if span.ended >= query.since and span.started <= query.until)
+                dropped = ledger.span_count - len(ledger.spans)
+            case "objects":
+                source = tables.objects(session, [id for _, id in tables.values(session)])
+            case name:
+                source = getattr(tables, name)(session)
+        wanted = query.where.items()
+        matching = (row for row in source if all(getattr(row, field, None) == value for field, value in wanted))
+        limit = min(query.limit, MOST_ROWS)
+        page = list(islice(matching, query.offset, query.offset + limit + 1))
+        return Page(page[:limit], len(page) > limit, dropped)
+
+    def _tasks(self, session: Session, query: Query) -> Iterator[TaskRow]:
+        state, name, tables = query.where.get("state"), query.where.get("name"), self._tables
         sources = [
-            (("running",), (_running_row(live[id], start) for id, start in running.items())),
-            (("failed",), ledger.rows(failed=True)),
-            (("waiting",), waiting()),
-            (("finished", "cancelled"), ledger.rows(failed=False)),
+            session.ledger.ended() if state not in ("running", "waiting") else (),
+            tables.running_tasks(session) if state in (None, "running") else (),
+            tables.waiting_tasks(session, name if isinstance(name, str) else None)
+            if state in (None, "waiting")
+            else (),
         ]
-        rows = chain.from_iterable(rows for states, rows in sources if query.state in (None, *states))
-        matching = (row for row in rows if query.state in (None, row.state) and query.name in (None, row.name))
-        listed = list(islice(matching, query.limit))
-        functions = [row for row in totals.values() if query.name in (None, row.name)]
-        states = [query.state] if query.state else [state for states, _ in sources for state in states]
-        count = sum(getattr(row, state) for row in functions for state in states)
-        return TaskReport(functions, listed, max(0, count - len(listed)), time.time())
+        for entry in chain(*sources):
+            if entry.submitted <= query.until and (entry.ended or query.since) >= query.since:
+                yield entry.row()
 
-    def _why(self, task: LiveTask) -> str:
-        if task.missing:
-            makers = (self._tasks.live.get(id) for id in task.spec.deps)
-            maker = next((maker.spec.name for maker in makers if maker), None)
-            others = f" and {task.missing - 1:,} more" if task.missing > 1 else ""
-            return f"waiting for the result of {maker}(){others}" if maker else "waiting for its arguments"
-        if task.spec.method and isinstance(task.route, Actor):
-            return task.route.why_waiting()
-        return self._engine.why_waiting(task)
+    # Reports.
 
+    def follow(self, peer: Peer, request: Follow) -> None:
+        self._start(peer, request, self._push(peer, request))
 
-def _running_row(task: LiveTask, start: float) -> TaskRow:
-    reason = "asked to stop" if task.cancelled else ""
-    return TaskRow(hex_id(task.spec.id), task.spec.name, "running", reason, task.submitted, start, None)
+    async def _push(self, peer: Peer, request: Follow) -> None:
+        make: Callable[[Session, Follow], Any] = getattr(self, f"_{request.topic}_report")
+        last = None
+        while True:
+            if request.topic in ("workers", "timeline"):
+                await self._roster.measure(peer.session)
+            began = time.thread_time()
+            report = make(peer.session, request)
+            timeless = replace(report, now=0)
+            running = request.topic != "objects" and bool(self._tables.running(peer.session))
+            if timeless != last or running:
+                peer.reply(request, report)
+            if request.once:
+                return
+            last = timeless
+            await asyncio.sleep(min(max(_INTERVALS[request.topic], (time.thread_time() - began) / _DUTY), _SLOWEST))
+
+    def _tasks_report(self, session: Session, request: Follow) -> rows.TaskReport:
+        tables, ledger, share = self._tables, session.ledger, max(1, request.limit // 3)
+        entries = chain(
+            tables.running_tasks(session),
+            islice(reversed(ledger.failures), share),
+            islice(tables.waiting_tasks(session), share),
+            reversed(ledger.others),
+        )
+        listed = [entry.row() for entry in islice(entries, request.limit)]
+        count = ledger.count("waiting", "finished", "failed", "cancelled")
+        return rows.TaskReport(tables.functions(session), listed, count - len(listed), time.time())
+
+    def _workers_report(self, session: Session, request: Follow) -> rows.WorkerReport:
+        workers = list(islice(self._tables.workers(session), request.limit))
+        return rows.WorkerReport(workers, self._tables.nodes(session), time.time())
+
+    def _objects_report(self, session: Session, request: Follow) -> rows.ObjectReport:
+        values = self._tables.values(session)
+        listed = list(self._tables.objects(session, [id for _, id in nlargest(request.limit, values)]))
+        size = sum([size for size, _ in values])
+        return rows.ObjectReport(listed, len(values), size, self._engine.store_usage(), time.time())
+
+    def _timeline_report(self, session: Session, request: Follow) -> rows.TimelineReport:
+        ledger, limit = session.ledger, request.limit
+        ended = chain(islice(reversed(ledger.others), limit), islice(reversed(ledger.failures), limit))
+        latest = nlargest(limit, (entry for entry in ended if entry.started), key=lambda entry: entry.ended)
+        tasks = [entry.row(brief=True) for entry in (*self._tables.running_tasks(session), *latest)]
+        omitted = ledger.count("finished", "failed", "cancelled") - len(latest)
+        return rows.TimelineReport(tasks, list(islice(reversed(ledger.spans), limit)), omitted, time.time())

@@ -1,5 +1,6 @@
 """Who is connected."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from secrets import token_hex
@@ -23,6 +24,7 @@ class Session:
         self.namespace = namespace or f"session-{self.id}"
         self.client: Peer | None = None
         self.ledger = Ledger()
+        self.started = time.time()
         self.ended = False
         self.name = ""
         self.absent_since: float | None = None

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Protocol
 
 from nbray.engine import Engine, Task
+from nbray.server.ledger import entry_of
 from nbray.server.objects import Objects
 from nbray.server.sessions import Peer, Session
 from nbray.wire.messages import Done, Item, Listen, Submit, Tell, Told, Yield
-from nbray.wire.records import Failure, FunctionRow, GroupId, ObjectId, Outcome, Payload, TaskId
+from nbray.wire.records import Failure, GroupId, ObjectId, Outcome, Payload, TaskId
+from nbray.wire.rows import FunctionRow
 
 _EXPECTED_FAILURES = ("TaskCancelledError", "TaskPlacementGroupRemoved")
 
@@ -20,7 +22,7 @@ class Route(Protocol):
 
     def ready(self, task: "LiveTask") -> None: ...
 
-    def ended(self, task: "LiveTask", failure: Failure | None) -> None: ...
+    def ended(self, task: "LiveTask", failure: Failure | None, done: Done | None) -> None: ...
 
 
 def inputs_of(spec: Submit) -> tuple[ObjectId, ...]:
@@ -153,7 +155,7 @@ class Tasks:
             if result.blob is not None:
                 self.on_large_result(task, done.results)
                 break
-        self.end(task, done.failure or done.results, done.started, done.ended)
+        self.end(task, done.failure or done.results, done)
 
     def lost(self, id: TaskId, cause: str, memory: bool, blameless: bool) -> None:
         task = self.live.get(id)
@@ -175,8 +177,7 @@ class Tasks:
         self,
         task: LiveTask,
         results: list[Payload] | Failure,
-        started: float | None = None,
-        ended: float | None = None,
+        done: Done | None = None,
         expected: bool = False,
     ) -> None:
         """`expected` marks a failure that the user caused on purpose, which is not reported if it goes unread."""
@@ -195,11 +196,11 @@ class Tasks:
                     self._unblock(dependents)
         if failure and not expected and failure.kind not in _EXPECTED_FAILURES:
             objects.expect_reading(ids, partial(session.report_unread, spec, failure))
-        session.ledger.close(task.totals, spec.id, spec.name, failure, task.submitted, started, ended or time.time())
+        session.ledger.close(task.totals, entry_of(spec, task.tries, task.submitted, done), failure)
         if spec.parent and (parent := self.live.get(spec.parent)) and parent.children:
             parent.children.discard(spec.id)
         if task.route is not None:
-            task.route.ended(task, failure)
+            task.route.ended(task, failure, done)
         for callback in task.on_end:
             callback(failure)
         if task.mail:

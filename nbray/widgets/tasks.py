@@ -7,7 +7,7 @@ import anywidget
 import msgspec
 import traitlets
 
-from nbray import state
+from nbray.state import live
 
 _ROWS = 50
 
@@ -25,19 +25,20 @@ class Tasks(anywidget.AnyWidget):
     problem = traitlets.Unicode().tag(sync=True)
 
     def __init__(self) -> None:
-        self._stop = None
-        super().__init__(report=msgspec.to_builtins(state.report(_ROWS)))
-        self._stop = state.follow_tasks(self._update, _ROWS)
+        self._feed = None
+        super().__init__(report=msgspec.to_builtins(live.report("tasks", _ROWS)))
+        self._feed = live.Subscription("tasks", _ROWS, self._update)
 
-    def _update(self, report: state.TaskReport | BaseException) -> None:
-        if isinstance(report, BaseException):
-            self.problem = str(report)
-        else:
-            self.report = msgspec.to_builtins(report)
+    def _update(self) -> None:
+        try:
+            if self._feed is not None:
+                self.report = msgspec.to_builtins(self._feed.latest())
+        except ConnectionError as error:
+            self.problem = str(error)
 
     def close(self) -> None:
-        if self._stop is not None:
-            self._stop()
+        if self._feed is not None:
+            self._feed.close()
         super().close()
 
     def __repr__(self) -> str:

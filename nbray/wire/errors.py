@@ -92,7 +92,7 @@ class _Reduced:
 Frames = list[tuple[str, int, str]]
 
 
-def _is_ours(frame_globals: dict[str, Any]) -> bool:
+def is_ours(frame_globals: dict[str, Any]) -> bool:
     return str(frame_globals.get("__name__")).startswith("nbray.")
 
 
@@ -101,7 +101,7 @@ def user_frames(trace: TracebackType | None) -> Frames:
     frames = [
         (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(trace)
-        if not _is_ours(frame.f_globals)
+        if not is_ours(frame.f_globals)
     ]
     half = _MOST_FRAMES // 2
     return frames if len(frames) <= _MOST_FRAMES else frames[:half] + frames[-half:]
@@ -154,7 +154,7 @@ def unpack_exception(data: bytes) -> BaseException:
 def describe(error: BaseException) -> str:
     """The traceback as text, without the frames of nbray's that lead to the user's code."""
     trace = error.__traceback__
-    while trace is not None and _is_ours(trace.tb_frame.f_globals):
+    while trace is not None and is_ours(trace.tb_frame.f_globals):
         trace = trace.tb_next
     return printable("".join(traceback.format_exception(type(error), error, trace)).rstrip())
 

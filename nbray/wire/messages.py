@@ -4,9 +4,9 @@ A peer is a client or a worker. Its messages reach the server in order, and refe
 holds the refs inside a value before it releases the value, and names a ref in a message before it releases the ref.
 """
 
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from nbray.wire.records import (
     ActorId,
@@ -24,9 +24,9 @@ from nbray.wire.records import (
     PeerId,
     Record,
     TaskId,
-    TaskState,
     Visit,
 )
+from nbray.wire.vitals import Vitals
 
 # The greeting. Its fields are encoded by name, so that any two versions can read enough to refuse each other.
 
@@ -176,13 +176,45 @@ class ListGroups(Request, tag=26):
     pass
 
 
-class ListTasks(Request, tag=27):
-    """Replies with a TaskReport; with `follow`, again whenever it changes, until Unsubscribe."""
+TableName: TypeAlias = Literal[
+    "tasks", "functions", "objects", "workers", "actors", "nodes", "placement_groups", "sessions", "errors", "spans"
+]
+Topic: TypeAlias = Literal["tasks", "workers", "objects", "timeline"]
+Question: TypeAlias = Literal["vitals", "log", "stack", "restart"]
+Count: TypeAlias = Annotated[int, Meta(ge=0)]
 
-    limit: int
-    name: str | None = None
-    state: TaskState | None = None
-    follow: bool = False
+
+class Query(Request, tag=110):
+    """Replies with a Page of the rows whose fields have these values."""
+
+    table: TableName
+    where: dict[str, str | int | float | bool | None]
+    limit: Count
+    offset: Count
+    since: float
+    until: float
+
+
+class Follow(Request, tag=111):
+    """Replies with the topic's whole report, and again whenever it changes, until Unsubscribe."""
+
+    topic: Topic
+    limit: Count
+    once: bool = False
+
+
+class Inspect(Request, tag=112):
+    """Replies with text."""
+
+    worker: str
+    question: Question
+
+
+class Span(Record, tag=113):
+    name: str
+    task: TaskId
+    seconds: float
+    ended: float
 
 
 class Free(Request, tag=106):
@@ -273,6 +305,18 @@ class Resume(Record, tag=76):
 # From a worker to the server.
 
 
+class Introduce(Record, tag=114):
+    pid: int
+    node: str
+    cpu_seconds: float
+
+
+class Answer(Record, tag=115):
+    probe: int
+    text: str = ""
+    vitals: Vitals | None = None
+
+
 class Checkpoint(Record, tag=34):
     actor: ActorId
     payload: Payload
@@ -344,6 +388,13 @@ class Ended(Record, tag=45):
     """The server has ended the session."""
 
     reason: str
+
+
+class Probe(Record, tag=116):
+    """Asks a worker for an Answer with the same number."""
+
+    number: int
+    question: Question
 
 
 class Collect(Record, tag=46):
@@ -421,6 +472,10 @@ class Done(Record, tag=61):
     """Whether the failure is one of the task's `retry_exceptions`."""
     exit: bool = False
     """Whether the method called `exit_actor`."""
+    worker: PeerId = 0
+    loaded: float = 0.0
+    """When the arguments were at hand."""
+    returned: float = 0.0
 
 
 ToServer: TypeAlias = (
@@ -443,7 +498,12 @@ ToServer: TypeAlias = (
     | Allocate
     | CreateGroup
     | ListGroups
-    | ListTasks
+    | Query
+    | Follow
+    | Inspect
+    | Span
+    | Introduce
+    | Answer
     | Yield
     | Output
     | Bar
@@ -461,5 +521,5 @@ ToServer: TypeAlias = (
 )
 ToDatapath: TypeAlias = ToServer | EndSession | BeginUpload | Keep | ListKept | Resume
 ToRaylet: TypeAlias = ToServer | Pin | Unpin | Seal | Register | Blocked | Done
-ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended | Collect
+ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended | Collect | Probe
 ToWorker: TypeAlias = Bind | Define | Run

@@ -44,8 +44,6 @@ class Blob(Record):
 
     id: ObjectId
     sizes: tuple[int, ...]
-    kind: str = ""
-    """The value's type, for tables."""
 
 
 class Payload(Record, tag=0):
@@ -56,6 +54,8 @@ class Payload(Record, tag=0):
     refs: tuple[ObjectId, ...] = ()
     """What must live as long as this payload: the refs inside the value, and its blob."""
     blob: Blob | None = None
+    kind: str = ""
+    """The value's type, for tables."""
 
 
 class Failure(Record, tag=1):
@@ -202,40 +202,3 @@ class GroupRow(Struct):
     bundles: list[Amounts]
     strategy: str
     state: Literal["PENDING", "CREATED", "REMOVED"]
-
-
-TaskState: TypeAlias = Literal["waiting", "running", "finished", "failed", "cancelled"]
-
-
-class TaskRow(Struct, frozen=True):
-    """A task, as the ledger has it. Times are seconds since the epoch on the server."""
-
-    id: str
-    name: str
-    state: TaskState
-    reason: str
-    """Why it waits or failed, in words."""
-    submitted: float
-    started: float | None
-    ended: float | None
-
-
-class FunctionRow(Struct):
-    """Exact totals for the tasks of one name."""
-
-    name: str
-    waiting: int = 0
-    running: int = 0
-    finished: int = 0
-    failed: int = 0
-    cancelled: int = 0
-    seconds: float = 0.0
-    """The run time of the tasks that have ended."""
-
-
-class TaskReport(Struct):
-    functions: list[FunctionRow]
-    tasks: list[TaskRow]
-    omitted: int
-    """How many of the session's tasks match and are not listed: past the limit, or dropped by the ledger."""
-    now: float

@@ -1,10 +1,9 @@
 """Sizes and durations, as people write them."""
 
-import math
 import re
 from collections.abc import Iterable
 
-_QUANTITY = re.compile(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:e\+?\d+)?)\s*([a-z]*)")
+_QUANTITY = re.compile(r"((?:\d[\d_]*\.?\d*|\.\d+)(?:e\+?\d\d?)?)\s*([a-z]*)")
 
 _SIZES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
     prefix + suffix: base**power
@@ -28,7 +27,7 @@ _DURATIONS = {
 def parse_size(size: str | float) -> int:
     """Bytes, from a number or from text such as `4GB` (powers of 1000) or `4 GiB` (powers of 1024)."""
     match = _QUANTITY.fullmatch(str(size).strip().lower())
-    if match is None or match[2] not in _SIZES or math.isinf(float(match[1])):
+    if match is None or match[2] not in _SIZES:
         raise ValueError(f"{size!r} is not a size. Write a number of bytes, or something like 500MB, 1.5GB or 4GiB.")
     return round(float(match[1]) * _SIZES[match[2]])
 
@@ -46,7 +45,8 @@ def parse_duration(duration: str | float) -> float:
 def format_amounts(amounts: Iterable[tuple[str, float]]) -> str:
     """`2 CPU and 4 GB of memory`."""
     parts = [
-        f"{format_size(amount)} of memory" if name == "memory" else f"{amount:g} {name}" for name, amount in amounts
+        f"{format_size(amount)} of {name}" if name.endswith("memory") else f"{amount:g} {name}"
+        for name, amount in amounts
     ]
     return " and ".join(parts) or "nothing"
 

@@ -25,6 +25,7 @@ class Call:
     """Whether a cancel may be raised now."""
     stop: Callable[[], None] | None = None
     """How to interrupt it from another thread, while it runs."""
+    loaded = returned = 0.0
     _sent = 0
     _output: OutputSink | None = None
     _bars: Callable[[BarState], None] | None = None

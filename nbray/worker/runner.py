@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from nbray.api import arguments
@@ -16,7 +17,7 @@ from nbray.client import context
 from nbray.client.bars import relay_bars
 from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
-from nbray.wire.messages import Checkpoint, Done, Run
+from nbray.wire.messages import Checkpoint, Done, Introduce, Probe, Run
 from nbray.wire.records import BarState, Failure, ObjectId, Payload, TaskId
 from nbray.worker import results
 from nbray.worker.call import Call
@@ -46,7 +47,8 @@ class Runner:
         self.client, self.node, self._report = client, node, report
         self.latest: context.Call | None = None
         self.placement: Run | None = None
-        self.capture = Capture(context.current_call, _own_log() if log is None else log, errors)  # type: ignore[arg-type]
+        self._log = _own_log() if log is None else log
+        self.capture = Capture(context.current_call, self._log, errors)  # type: ignore[arg-type]
         self._pickled: dict[ObjectId, Payload] = {}
         self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
         self._directory: str | None = None
@@ -65,6 +67,7 @@ class Runner:
         context.client, context.worker = client, self
         relay_bars(self._show_bar)
         self.take_signals()
+        client.send(Introduce(os.getpid(), node, time.process_time()))
 
     def take_signals(self) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGURG])
@@ -78,6 +81,14 @@ class Runner:
     def _show_bar(self, state: BarState) -> None:
         if isinstance(call := context.current_call(), Call):
             call.show_bar(state)
+
+    def probe(self, probe: Probe) -> None:
+        def answer() -> None:
+            from nbray.worker import probes
+
+            self.client.send_quietly(probes.answer(probe, self._log, next(iter(list(self._calls)), 0)))
+
+        threading.Thread(target=answer, name="nbray-probe", daemon=True).start()
 
     def knows(self, function: ObjectId) -> bool:
         return function in self._pickled
@@ -164,7 +175,9 @@ class Runner:
             function = partial(BUILT_IN_METHODS[spec.method], self._actor)
         else:
             function = getattr(self._actor, spec.method)
-        return function, *arguments.unpack(self.client, spec.args, run.values)
+        args, kwargs = arguments.unpack(self.client, spec.args, run.values)
+        call.loaded = time.time()
+        return function, args, kwargs
 
     def _enter_environment(self, call: Call) -> None:
         from nbray.worker import environment
@@ -198,6 +211,8 @@ class Runner:
     def conclude(self, call: Call, value: object) -> Results:
         if call.run.actor is not None:
             self._actor, value = value, None
+        if type(value) is not GeneratorType:  # whose work is still to come
+            call.returned = time.time()
         return results.returned(self.client, call, value)
 
     def fail(self, call: Call, error: BaseException, started: float) -> None:
@@ -227,7 +242,9 @@ class Runner:
         with self.lock:  # so that a cancel cannot report this call before its true end has been reported
             call.stop = None
             self._calls.pop(task, None)
-            self._report(Done(task, started, time.time(), outcome[0], outcome[1], retry, exit))
+            values, failure, _kept = outcome
+            peer, now = self.client.peer, time.time()
+            self._report(Done(task, started, now, values, failure, retry, exit, peer, call.loaded, call.returned))
 
     def _exit(self, error: SystemExit) -> NoReturn:
         """As in Ray, `sys.exit` in a task ends its worker."""

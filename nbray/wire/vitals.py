@@ -1,0 +1,42 @@
+"""What a worker's process is using. Read by the worker itself, or by a raylet on its machine."""
+
+import shutil
+import subprocess
+import time
+from functools import lru_cache
+
+from nbray.wire.records import Record, TaskId
+
+
+class Vitals(Record):
+    cpu_seconds: float
+    memory: int
+    gpu_memory: int | None
+    task: TaskId = 0
+
+
+@lru_cache(maxsize=1)
+def _gpu_memory(second: int) -> dict[int, int] | None:
+    if not shutil.which("nvidia-smi"):
+        return None
+    command = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    used: dict[int, int] = {}
+    for line in subprocess.run(command, capture_output=True, text=True).stdout.splitlines():
+        pid, _, mebibytes = map(str.strip, line.partition(","))
+        if pid.isdigit() and mebibytes.isdigit():
+            used[int(pid)] = used.get(int(pid), 0) + (int(mebibytes) << 20)
+    return used
+
+
+def measure(pid: int, task: TaskId) -> Vitals | None:
+    """It may block, to ask the GPU's driver. None if the process is gone."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        times, memory = process.cpu_times(), process.memory_info()
+    except psutil.Error:
+        return None
+    gpus = _gpu_memory(int(time.monotonic()))
+    private = memory.rss - getattr(memory, "shared", 0)
+    return Vitals(times.user + times.system, private, None if gpus is None else gpus.get(pid, 0), task)
