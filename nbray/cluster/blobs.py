@@ -5,7 +5,7 @@ import mmap
 from collections.abc import Callable
 from dataclasses import dataclass
 from pickle import PickleBuffer
-from typing import Any
+from typing import Any, Literal
 
 import ray
 from ray.exceptions import RayError
@@ -96,6 +96,9 @@ class Blobs:
     def drop(self, blob: ObjectId) -> None:
         if entry := self._entries.pop(blob, None):
             entry.ref = entry.opened = None
+
+    def locate(self, blob: ObjectId) -> tuple[Literal["memory", "disk"], str | None]:
+        return "memory", None
 
     def loss_of(self, blob: ObjectId) -> Loss | None:
         entry = self._entries.get(blob)

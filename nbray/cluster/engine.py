@@ -23,10 +23,11 @@ from nbray.cluster.fleet import Fleet
 from nbray.cluster.launcher import Launcher
 from nbray.cluster.nodes import Nodes
 from nbray.cluster.station import Station
-from nbray.engine import Group, Host, Task
+from nbray.engine import Group, Host, Peer, Task
 from nbray.wire.framing import encode
-from nbray.wire.messages import Define, Done, Interrupt, Run
+from nbray.wire.messages import Answer, Define, Done, Interrupt, Question, Run
 from nbray.wire.records import ActorId, Failure, GroupId, Node, ObjectId, SessionId, TaskId
+from nbray.wire.rows import StoreUsage
 from nbray.wire.units import format_amounts
 
 EXIT_GRACE = 30.0
@@ -72,7 +73,7 @@ class Cluster:
         self._host, self._connection = host, connection
         self._blobs = blobs = Blobs()
         self.allocate, self.write, self.seal, self.read = blobs.allocate, blobs.write, blobs.seal, blobs.read
-        self.drop_blob, self.loss_of = blobs.drop, blobs.loss_of
+        self.drop_blob, self.loss_of, self.locate = blobs.drop, blobs.loss_of, blobs.locate
         self._fleet = Fleet(host, blobs, self)
         self._launcher = Launcher(self._fleet.hub, env)
         self._nodes = Nodes()
@@ -317,6 +318,14 @@ class Cluster:
 
     async def checksum(self, blob: ObjectId) -> int | None:
         return self._blobs.checksum(blob)
+
+    def store_usage(self) -> StoreUsage:
+        nodes = [node for node in self.nodes() if node.alive]
+        capacity = int(sum(node.total.get("object_store_memory", 0) for node in nodes))
+        return StoreUsage(capacity, capacity - int(sum(n.available.get("object_store_memory", 0) for n in nodes)), 0)
+
+    async def peek(self, worker: Peer, question: Question) -> Answer | None:
+        return None
 
     def set_resource(self, name: str, capacity: float) -> bool:
         return False

@@ -161,7 +161,7 @@ class Fleet:
         self._listener.gone(station, cause)
         if peer := station.peer:
             station.peer = None
-            self._host.detach(peer)
+            self._host.detach(peer, cause, cause)
 
     # Their questions.
 
