@@ -13,7 +13,6 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from nbray import api
 from nbray.data import service
-from nbray.data.elements import decode
 from nbray.data.messages import HEARTBEAT, End, Reply, Request
 from nbray.data.worker import produce
 from nbray.exceptions import ActorDiedError, RayActorError, RayError, TaskCancelledError
@@ -59,6 +58,10 @@ class _Feed:
         )
 
     @property
+    def _lost(self) -> str | None:
+        return self._subscription.pipeline.client.lost
+
+    @property
     def _read(self) -> int:
         given, unread = self._progress
         return given - length_hint(unread)
@@ -91,7 +94,7 @@ class _Feed:
         self._wanted.put(0)
         self._fetched.put(End())
         self._subscription.left[0] = max(self._epoch, self._subscription.left[0])
-        if self._subscription.pipeline.client.lost is None:
+        if not self._lost:
             with suppress(RayError, ConnectionError):
                 leaving = self._dispatcher.leave.remote(self._id, self._read)
                 # In a task that is being cancelled, a call that is not awaited is cancelled with it.
@@ -115,6 +118,8 @@ class _Feed:
             self._fetched.put(End(error))
 
     def _take(self, most: int) -> Reply:
+        if self._lost:  # a call would start another server
+            raise ConnectionError(self._lost)
         try:
             reply: Reply = api.get(self._dispatcher.take.remote(self._id, self._read, self._waited, most))
         except TaskCancelledError:  # along with the actor's call that happened to be running
@@ -123,7 +128,7 @@ class _Feed:
         return reply
 
     def _beat(self) -> None:
-        while not self._closed.wait(HEARTBEAT) and self._subscription.pipeline.client.lost is None:
+        while not self._closed.wait(HEARTBEAT):
             self._take(0)
 
     def _fetch(self) -> None:
@@ -164,7 +169,7 @@ class _Feed:
         self._progress = self._progress[0] + len(items), unread
         self._want()
         self._given_last = len(items), monotonic()
-        return map(decode, unread) if tuple in set(map(type, items)) else unread
+        return unread
 
 
 class Epoch(Generic[T]):

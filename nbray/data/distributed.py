@@ -50,7 +50,7 @@ class DistributedDataset(Generic[T]):
         default_prefetch = int(min(PREFETCH, resources.get("object_store_memory", float("inf")) / 4))
         request = Request(
             name=self._name,
-            dataset_id=self._dataset_id or fingerprint(pipeline),
+            dataset_id=self._dataset_id or (self._name and fingerprint(pipeline)),
             dataset=str(pipeline),
             outline=outline,
             mode=self._mode,

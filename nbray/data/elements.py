@@ -1,15 +1,15 @@
-"""Elements on their way. Each is pickled as soon as it is made, since a pipeline may go on to reuse its buffer.
+"""Elements on their way. Each is captured as soon as it is made, since a pipeline may go on to reuse its buffer.
 
-Numbers and strings travel as they are. Anything else becomes a tuple: its pickle, its large buffers, and the classes,
-functions and refs that it names. nbray pickles those, once for a whole parcel, and keeps the refs alive.
+Plain data and arrays are copied, and anything else is pickled. What is captured unpickles as the element.
 """
 
 import copyreg
 import pickle
 import sys
 import threading
+from operator import attrgetter
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -23,72 +23,148 @@ BORROW_FROM = 1 << 20
 """A buffer this large is not copied, so its element must be sent before the next is made."""
 
 _IN_BAND_UP_TO = 32 << 10
-_OVERHEAD = 32
+_OVERHEAD = 64
+_DEEPEST = 4
+_TABLE_FROM = 8
 
 
-class _Decoding(threading.local):
-    named: tuple[Any, ...] = ()
+class _Call(NamedTuple):
+    """Unpickles as the result of the call."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
 
 
-_decoding = _Decoding()
+class _NotPlain(Exception):
+    pass
 
 
-def _named(index: int) -> Any:
-    return _decoding.named[index]
+class Encoder:
+    def __init__(self, may_borrow: bool) -> None:
+        self._borrow_from = BORROW_FROM if may_borrow else float("inf")
+        self._pickler = _Pickler(self._borrow_from)
+        self._size = 0
+        self._array: Any = None
+        self._plain = True
+        """Whether copying is worth trying. Elements are alike, so one failure decides."""
+
+    def encode(self, element: Any) -> tuple[Any, int]:
+        """With its size in bytes."""
+        if self._plain:
+            self._size = 0
+            try:
+                return self._copy(element, _DEEPEST), self._size
+            except _NotPlain:
+                self._plain = False
+        return self._pickler.capture(element)
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is self._array and not value.dtype.hasobject:
+            self._size += (size := value.nbytes) + _OVERHEAD
+            return value if size >= self._borrow_from else value.copy("K")
+        if kind is dict and depth:
+            self._size += _OVERHEAD + 2 * SCALAR_SIZE * len(value)
+            copy = value.copy()
+            for key, item in value.items():
+                if type(item) not in SCALARS:
+                    copy[key] = self._copy(item, depth - 1)
+            return copy
+        if (kind is tuple or kind is list) and depth:
+            self._size += _OVERHEAD + SCALAR_SIZE * len(value)
+            return kind([item if type(item) in SCALARS else self._copy(item, depth - 1) for item in value])
+        if kind is str or kind is bytes:
+            self._size += len(value) + _OVERHEAD
+            return value
+        if kind in SCALARS or _is_numpy_number(value):
+            self._size += SCALAR_SIZE
+            return value
+        if self._array is None and kind is _ndarray():
+            self._array = kind
+            return self._copy(value, depth)
+        raise _NotPlain
 
 
-def _tensor(array: Any) -> Any:
-    import torch
+def _ndarray() -> Any:
+    return getattr(sys.modules.get("numpy"), "ndarray", None)
 
-    return torch.from_numpy(array)
+
+def _is_numpy_number(value: object) -> bool:
+    return (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.number | numpy.bool_)
+
+
+def as_table(items: list[Any]) -> Any:
+    """Unpickles as the list. Alike records go column by column, and alike small arrays as one, which is far faster."""
+    if len(items) < _TABLE_FROM or len(kinds := set(map(type, items))) > 1:
+        return items
+    kind, first = kinds.pop(), items[0]
+    if kind is _ndarray():
+        alike = first.ndim and first.nbytes <= _IN_BAND_UP_TO and first.flags.c_contiguous
+        if alike and len(set(map(attrgetter("shape", "strides", "dtype"), items))) == 1:
+            return _Call(list, (sys.modules["numpy"].array(items, first.dtype),))
+    elif kind is tuple and first and len(set(map(len, items))) == 1:
+        return _Call(_tuples, ([as_table(list(column)) for column in zip(*items, strict=True)],))
+    elif kind is dict and set(map(type, first)) == {str} and len(set(map(tuple, items))) == 1:
+        return _Call(_dicts, ({key: as_table([item[key] for item in items]) for key in first}, len(items)))
+    return items
+
+
+def _tuples(columns: list[list[Any]]) -> list[tuple[Any, ...]]:
+    return list(zip(*columns, strict=True))
+
+
+def _dicts(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for key, column in columns.items():
+        for row, value in zip(rows, column, strict=True):
+            row[key] = value
+    return rows
 
 
 class _Parts(list[Any]):
     write = list.append
 
 
-class Encoder(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, may_borrow: bool) -> None:
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sets classes, functions and refs aside. nbray pickles those, once for a whole parcel, and keeps refs alive."""
+
+    def __init__(self, borrow_from: float) -> None:
         self.dispatch_table = copyreg.dispatch_table | self._dispatch_table  # a dict is faster than their ChainMap
-        self._parts, self._named = _Parts(), list[Any]()
+        self._parts, self._aside = _Parts(), list[Any]()
         self._buffers: list[pickle.PickleBuffer] = []
-        self._may_borrow = may_borrow
+        self._borrow_from = borrow_from
         super().__init__(self._parts, protocol=5, buffer_callback=self._in_band)
 
     def _in_band(self, buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
         if len(raw) <= _IN_BAND_UP_TO:
             return True
-        borrow = self._may_borrow and len(raw) >= BORROW_FROM
-        self._buffers.append(buffer if borrow else pickle.PickleBuffer(bytearray(raw)))
+        self._buffers.append(buffer if len(raw) >= self._borrow_from else pickle.PickleBuffer(bytearray(raw)))
         return False
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if issubclass(kind, (type, FunctionType, ObjectRef)) and value is not _named:
-            self._named.append(value)
-            return _named, (len(self._named) - 1,)
+        if issubclass(kind, (type, FunctionType, ObjectRef)) and value is not _set_aside:
+            self._aside.append(value)
+            return _set_aside, (len(self._aside) - 1,)
         if kind.__name__ == "Tensor" and kind is getattr(sys.modules.get("torch"), "Tensor", None):
             return _reduce_tensor(value)
         return NotImplemented
 
-    def encode(self, element: Any) -> tuple[Any, int]:
-        """With its size in bytes."""
-        kind = type(element)
-        if kind in SCALARS:
-            return element, SCALAR_SIZE
-        if kind is str or kind is bytes:
-            return element, len(element) + _OVERHEAD
+    def capture(self, element: Any) -> tuple[_Call, int]:
         try:
             self.dump(element)
             data, buffers = b"".join(self._parts), tuple(self._buffers)
-            size = len(data) + _OVERHEAD + (sum([len(buffer.raw()) for buffer in buffers]) if buffers else 0)
-            return (data, buffers, tuple(self._named)), size
+            size = len(data) + _OVERHEAD + sum([len(buffer.raw()) for buffer in buffers])
+            return _Call(_load, (data, buffers, tuple(self._aside))), size
         except (TypeError, pickle.PicklingError) as error:
-            raise unpicklable(f"an element of type {kind.__name__}", error) from None
+            raise unpicklable(f"an element of type {type(element).__name__}", error) from None
         finally:
             self.clear_memo()
-            del self._parts[:], self._buffers[:], self._named[:]
+            del self._parts[:], self._buffers[:], self._aside[:]
 
 
 def _reduce_tensor(tensor: Any) -> Any:
@@ -99,11 +175,26 @@ def _reduce_tensor(tensor: Any) -> Any:
         return tensor.detach().clone().requires_grad_(tensor.requires_grad).__reduce_ex__(5)
 
 
-def decode(item: Any) -> Any:
-    if type(item) is not tuple:
-        return item
-    data, buffers, _decoding.named = item
+def _tensor(array: Any) -> Any:
+    import torch
+
+    return torch.from_numpy(array)
+
+
+class _Loading(threading.local):
+    aside: tuple[Any, ...] = ()
+
+
+_loading = _Loading()
+
+
+def _set_aside(index: int) -> Any:
+    return _loading.aside[index]
+
+
+def _load(data: bytes, buffers: tuple[Any, ...], aside: tuple[Any, ...]) -> Any:
+    outer, _loading.aside = _loading.aside, aside
     try:
         return pickle.loads(data, buffers=buffers)
     finally:
-        _decoding.named = ()
+        _loading.aside = outer

@@ -15,6 +15,8 @@ from typing import Any
 import cloudpickle
 import xxhash
 
+from nbray.api import ObjectRef
+
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NO_SHARING = 2
 """The last version of marshal that writes equal values alike."""
@@ -27,9 +29,13 @@ def fingerprint(value: object) -> str:
 
 
 def _is_plain(items: Any) -> bool:
-    """Whether they are atoms or tuples of atoms, as the long lists of most datasets are."""
+    """Whether they are atoms or flat records, as the long lists of most datasets are."""
     kinds = set(map(type, items))
-    return kinds <= _ATOMS or (kinds == {tuple} and set(map(type, chain.from_iterable(items))) <= _ATOMS)
+    if kinds == {dict}:
+        kinds = set(map(type, chain.from_iterable(chain(items, map(dict.values, items)))))
+    elif kinds <= {tuple, list}:
+        kinds = set(map(type, chain.from_iterable(items)))
+    return kinds <= _ATOMS
 
 
 class _Walk:
@@ -66,8 +72,12 @@ class _Walk:
             return *code, value.co_consts, value.co_names, value.co_varnames
         if isinstance(value, type | FunctionType):
             return self._definition(value)
-        if isinstance(value, PurePath):
+        if isinstance(value, PurePath | ObjectRef):
             return [str(value)]
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):  # a view arrives elsewhere as a plain copy
+            flat = value.reshape(-1) if value.flags.c_contiguous else value.flatten()
+            data = flat.tolist() if value.dtype.hasobject else pickle.PickleBuffer(flat.view("uint8"))
+            return str(value.dtype), value.shape, data
         if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):  # its pickle holds an address
             dense = (value.dequantize() if value.is_quantized else value).detach().cpu().to_dense()
             data = dense.resolve_conj().contiguous().reshape(-1).view(torch.uint8).numpy()

@@ -15,7 +15,7 @@ class Request(NamedTuple):
     """The job that a consumer wants to read."""
 
     name: str | None
-    dataset_id: str
+    dataset_id: str | None
     dataset: str
     outline: Outline
     mode: Mode
@@ -65,7 +65,8 @@ class JobRow(NamedTuple):
     name: str | None
     dataset: str
     """The pipeline in words."""
-    dataset_id: str
+    dataset_id: str | None
+    """Known if the job has a name, or the dataset came from its id."""
     mode: Mode
     workers: int
     consumers: int

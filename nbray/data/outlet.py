@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from nbray.data.messages import Parcel
+from nbray.data.messages import HEARTBEAT, Parcel
 
 MOST_PARCELS = 1024
 
@@ -71,7 +71,9 @@ class Outlet:
             self.size -= parcel.size
 
     def is_drained(self, seat: Seat) -> bool:
-        return self._all_seated() and not self._queues[seat.index]
+        """Not while another consumer may be dead, since what it has in hand would then come back."""
+        in_doubt = any(other.in_hand and other.silence > 2 * HEARTBEAT for other in self.seats.values())
+        return self._all_seated() and not self._queues[seat.index] and not in_doubt
 
     def _all_seated(self) -> bool:
         return len(self._ring) == (self._lockstep or 0)

@@ -23,7 +23,9 @@ class Items:
         return (items[position] for position in positions)
 
     def __str__(self) -> str:
-        return f"range({len(self):,})" if isinstance(self.items, range) else f"from_items({len(self):,})"
+        if not isinstance(self.items, range):
+            return f"from_items({len(self):,} items)"
+        return f"range({len(self):,})" if self.items == range(len(self)) else repr(self.items)
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,13 @@ def stack(elements: Sequence[Any], place: str = "element") -> Any:
         fields = [stack(field, f"{place}[{at}]") for at, field in enumerate(zip(*elements, strict=True))]
         return type(first)(*fields) if hasattr(first, "_fields") else tuple(fields)
     if all_are(Mapping):
-        _require_same("keys", [element.keys() for element in elements], place)
-        return {key: stack([element[key] for element in elements], f"{place}[{key!r}]") for key in first}
+        try:
+            columns = {key: [element[key] for element in elements] for key in first}
+        except KeyError:
+            columns = {}
+        if kinds != {dict} or set(map(len, elements)) != {len(columns)}:
+            _require_same("keys", [element.keys() for element in elements], place)
+        return {key: stack(column, f"{place}[{key!r}]") for key, column in columns.items()}
     if len(kinds) == 1 and dataclasses.is_dataclass(type(first)):
         batch = copy(first)
         for name in [field.name for field in dataclasses.fields(first)]:
@@ -46,6 +51,8 @@ def stack(elements: Sequence[Any], place: str = "element") -> Any:
         return list(elements)
     if all_are(numpy.ndarray):
         _require_same("shapes", [element.shape for element in elements], place)
+        if kinds == {numpy.ndarray} and not first.dtype.hasobject:
+            return numpy.array(elements)  # several times faster than stack, for small arrays
         return numpy.ma.stack(elements) if any(hasattr(kind, "mask") for kind in kinds) else numpy.stack(elements)
     if all_are(int, float, complex, numpy.generic):
         return numpy.array(elements)
@@ -57,10 +64,10 @@ def stack(elements: Sequence[Any], place: str = "element") -> Any:
 
 
 def _require_same(what: str, values: list[Any], place: str) -> None:
-    for value in values:
-        if value != values[0]:
-            one, other = (list(v) if what == "keys" else v for v in (values[0], value))
-            raise ValueError(
-                f"batch cannot stack {place}: it has the {what} {one} and {other}. Make them the same with map, "
-                "or give batch a function of the list of elements, such as collate=list."
-            )
+    if values.count(values[0]) < len(values):
+        pair = values[0], next(value for value in values if value != values[0])
+        one, other = map(list, pair) if what == "keys" else pair
+        raise ValueError(
+            f"batch cannot stack {place}: it has the {what} {one} and {other}. Make them the same with map, "
+            "or give batch a function of the list of elements, such as collate=list."
+        )

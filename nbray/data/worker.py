@@ -10,7 +10,7 @@ from typing import Any
 
 from nbray import api
 from nbray.api.actors import ActorHandle
-from nbray.data.elements import BORROW_FROM, SCALAR_SIZE, SCALARS, Encoder, decode
+from nbray.data.elements import BORROW_FROM, SCALAR_SIZE, SCALARS, Encoder, as_table
 from nbray.data.messages import HEARTBEAT, Parcel
 from nbray.data.pipeline import Pipeline
 from nbray.data.splits import Leftover, Split
@@ -47,7 +47,7 @@ class _Producer:
     ) -> None:
         self._dispatcher, self._id, self._consumers, self._parcel_size = dispatcher, id, consumers, parcel_size
         self._pipeline = in_rounds(pipeline, consumers)
-        self._encode, self._copy = Encoder(may_borrow=True).encode, Encoder(may_borrow=False).encode
+        self._encode = Encoder(may_borrow=True).encode
         self._place = api.get_runtime_context().get_node_id(), os.getpid()
         self._gathered: list[Any] = []
         self._made = self._sent = 0
@@ -77,12 +77,13 @@ class _Producer:
         rounds = len(self._pipeline.stages) - 1 if self._consumers else None
 
         def keep(stage: int, elements: list[Any]) -> None:
-            ref = api.put([self._copy(element)[0] for element in elements])
+            encode = Encoder(may_borrow=False).encode
+            ref = api.put([encode(element)[0] for element in elements])
             leftovers.append(Leftover(stage, ref, self._id if stage == rounds else None))
 
         carried = defaultdict[int, list[Any]](list)
         for leftover in split.carried:
-            carried[leftover.stage] += map(decode, api.get(leftover.ref))
+            carried[leftover.stage] += api.get(leftover.ref)
         try:
             self._gather(islice(self._pipeline.run_split(split, carried, keep), split.delivered, None))
         except _Dismissed:
@@ -134,7 +135,7 @@ class _Producer:
         if self._consumers:
             lists = [[round[at][0] for round in items if at < len(round)] for at in range(self._consumers)]
         size = (made - self._sent) // len(lists) + _PARCEL_OVERHEAD
-        parcels = [Parcel(api.put(part), 0, len(part), size) for part in lists if part]
+        parcels = [Parcel(api.put(as_table(part)), 0, len(part), size) for part in lists if part]
         self._sent = made
         del self._gathered[: len(items)]
         return parcels

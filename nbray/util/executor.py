@@ -11,8 +11,10 @@ from types import TracebackType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from nbray import api
+from nbray.api.connection import connected
 from nbray.api.options import whole
 from nbray.client import context
+from nbray.client.client import Client
 from nbray.util import calls
 
 P = ParamSpec("P")
@@ -39,6 +41,7 @@ class _Future(concurrent.futures.Future[R]):
 
 class _Call(NamedTuple):
     future: _Future[Any]
+    client: Client
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -75,11 +78,11 @@ class Executor(concurrent.futures.Executor):
         self._closed = self._aborted = False
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[R]:
-        future = _Future[R]()
+        future, client = _Future[R](), connected()
         with self._changed:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            self._queue.append(_Call(future, fn, args, kwargs))
+            self._queue.append(_Call(future, client, fn, args, kwargs))
         self._advance()
         return future
 
@@ -110,6 +113,8 @@ class Executor(concurrent.futures.Executor):
     def _advance(self) -> None:
         while call := self._next():
             try:
+                if call.client.lost is not None:  # it would go to whatever server is next
+                    raise ConnectionError(call.client.lost)
                 function, given = calls.plain("Executor.submit", call.function, self._options)
                 ref = self._task.options(**given).remote(function, *call.args, **call.kwargs)
             except BaseException as error:  # pickling runs the user's code
