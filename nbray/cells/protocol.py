@@ -45,6 +45,8 @@ class Cell(Struct):
     show_error: bool = True
     """False where the notebook's code might still catch the error."""
     timeout: float | None = None
+    last_error: list[bytes] | None = None
+    """The pickles of the kernel's `sys.last_value`, for a cell that looks at it."""
 
 
 class CommMessage(Struct):

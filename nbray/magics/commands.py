@@ -130,6 +130,7 @@ class NbrayMagics(Magics):
 
         %put X, y
         %put --on gpu model
+        %put --file data/train.csv     a file or a folder, into the server's working directory
         """
         from nbray.magics.transfers import put
 
@@ -141,6 +142,7 @@ class NbrayMagics(Magics):
         """Fetch variables that are still remote, now.
 
         %get model, history
+        %get --file runs/best.pt       a file or a folder, from the server's working directory
         """
         from nbray.magics.transfers import get
 

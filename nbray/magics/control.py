@@ -30,7 +30,7 @@ def connect(extension: Extension, address: str | None = None, *, discard: bool =
 
 def disconnect(extension: Extension, *, discard: bool = False, end: bool = False) -> None:
     current = api.current_connection()
-    _end_session(extension, discard)
+    _end_session(extension, discard, end)
     if current is None:
         print("Not connected.")
     else:
@@ -183,12 +183,12 @@ def _canonical(address: str) -> str:
     return address if address == "local" else str(parse(address))
 
 
-def _end_session(extension: Extension, discard: bool) -> None:
+def _end_session(extension: Extension, discard: bool, end_if_named: bool = False) -> None:
     workspace = extension.current_workspace()
     if workspace and not discard and api.is_initialized() and (reason := workspace.worth_keeping(None)):
         raise UsageError(f"This would end the session, which {reason} To end it all the same, add --discard.")
     lost = extension.close_workspace()
-    api.shutdown()
+    api.shutdown(end_session=end_if_named)
     _say_discarded(lost)
 
 

@@ -11,12 +11,12 @@ from tqdm.auto import tqdm
 
 from nbray import api
 from nbray.api.conversation import Conversation
+from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Cell, Output, Reply
 from nbray.cells.shell import run_copy
 from nbray.cells.variables import Outcome
 from nbray.exceptions import RayError
 from nbray.magics.call import Call
-from nbray.magics.failures import rebuild
 from nbray.magics.flags import Flags
 from nbray.magics.screen import Screen
 from nbray.magics.shells import as_options, held_by

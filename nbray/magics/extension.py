@@ -5,6 +5,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
+from nbray.magics.stop import StopButton
 from nbray.magics.tracebacks import Tracebacks
 
 if TYPE_CHECKING:
@@ -106,7 +107,8 @@ class Extension:
             self._refusal = None
             self.shell.ast_transformers[:] = [each for each in self.shell.ast_transformers if type(each) is not _Refuse]
         if not self._cells and self._workspace is not None and (workspace := self.current_workspace()):
-            workspace.variables.after_local_cell()
+            with StopButton():  # the cell has ended, and there is nothing left to stop
+                workspace.variables.after_local_cell()
 
 
 class _Transformer:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from IPython.core.error import UsageError
 
 from nbray import api
+from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Reply
 from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import RayError, TaskCancelledError
 from nbray.magics.call import DEATHS, TICK, Call
-from nbray.magics.failures import rebuild
 from nbray.magics.flags import did_you_mean
 from nbray.magics.shells import Shell
 from nbray.magics.status import StatusLine, format_seconds, summary

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from nbray import api
 from nbray.api.conversation import Conversation
+from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Cell, CommMessage, Reply
 from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import TaskCancelledError
 from nbray.magics.call import DEATHS, Call, Viewer
-from nbray.magics.failures import rebuild
 from nbray.magics.flags import Flags
 from nbray.magics.screen import Screen
 from nbray.magics.shells import Shell, describe

@@ -12,7 +12,9 @@ _WORTH_SECONDS = 1.0
 _WORTH_BYTES = 1_000_000
 _MOST_NAMES = 4
 _STYLE = "padding-left: 6px; font: 11px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-ui-font-color2, #777)"
-_NOTE_STYLE = "padding-left: 6px; font: 12px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-warn-color0, #b25c00)"
+_NOTE_STYLE = (
+    "padding-left: 6px; font: 12px/1.6 var(--jp-ui-font-family, sans-serif); color: var(--jp-warn-color0, #b25c00)"
+)
 
 
 class StatusLine:

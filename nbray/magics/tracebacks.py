@@ -41,6 +41,10 @@ class Tracebacks:
         if self._last is None or self._last.error is not error:
             self._last = _Adopted(error, None, False, None)
 
+    def last_local_error(self) -> BaseException | None:
+        error: BaseException | None = getattr(sys, "last_value", None)
+        return None if self._last and self._last.debug and self._last.error is error else error
+
     def _show(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
         raised = (exc_tuple or sys.exc_info())[1]
         error = getattr(sys, "last_value", None) if raised is None else raised

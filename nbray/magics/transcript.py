@@ -25,7 +25,7 @@ _LEAST_PAUSE = 0.2
 _BYTES_A_SECOND = 500_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OVERWRITTEN = re.compile(r"^[^\n]*\r(?=[^\r\n])", re.MULTILINE)
-_PRE = "margin: 0; padding-left: 6px; white-space: pre-wrap"
+_PRE = "margin: 0; padding-left: 6px; font-size: var(--jp-code-font-size, 13px); white-space: pre-wrap"
 _ERROR = "; background: var(--jp-rendermime-error-background, #fdd)"
 
 

@@ -2,18 +2,23 @@
 
 import re
 import time
+from collections.abc import Callable
 
 from IPython.core.error import UsageError
 
+from nbray import api
 from nbray.cells.variables import Outcome
 from nbray.magics.extension import Extension
 from nbray.magics.flags import did_you_mean, parse_names
 from nbray.magics.status import StatusLine, summary
 
+_FILE_FLAG = re.compile(r"\s*--file(?:=|\s+|$)")
 _SHELL_FLAG = re.compile(r"(?<!\S)--on(?:=|\s+)(\S+)")
 
 
 def put(extension: Extension, line: str) -> None:
+    if _copy_files(line, "%put", api.put_file, "Copied {} to {} on the server."):
+        return
     shell_flag = _SHELL_FLAG.search(line)
     started, status = time.monotonic(), StatusLine(extension.shell)
     names = _names(extension, "%put", _SHELL_FLAG.sub("", line), status)
@@ -27,6 +32,8 @@ def put(extension: Extension, line: str) -> None:
 
 
 def get(extension: Extension, line: str) -> None:
+    if _copy_files(line, "%get", api.get_file, "Copied {} from the server to {}."):
+        return
     started, status = time.monotonic(), StatusLine(extension.shell)
     names = _names(extension, "%get", line, status)
     workspace = extension.current_workspace()
@@ -35,7 +42,23 @@ def get(extension: Extension, line: str) -> None:
     status.show(line if outcome.received else f"The kernel already has {', '.join(names)}", outcome.notes)
 
 
+def _copy_files(line: str, magic: str, copy: Callable[[str], str], report: str) -> bool:
+    """Returns whether the line asks for files."""
+    if not (flag := _FILE_FLAG.match(line)):
+        return False
+    path = line[flag.end() :].strip()
+    if not path:
+        raise UsageError(f"--file needs a path, as in `{magic} --file data/train.csv`.")
+    if path[0] == path[-1] and path[0] in "'\"":
+        path = path[1:-1]
+    print(report.format(path, copy(path)))
+    return True
+
+
 def _names(extension: Extension, magic: str, line: str, status: StatusLine) -> list[str]:
+    if flag := re.search(r"(?<!\S)-\S+", line.partition("#")[0]):
+        flags = ["--file", "--on"] if magic == "%put" else ["--file"]
+        raise UsageError(f"{magic} takes names, or --file and a path, not {flag[0]}.{did_you_mean(flag[0], flags)}")
     try:
         names = parse_names(line.partition("#")[0])
     except ValueError as error:

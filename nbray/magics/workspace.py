@@ -14,6 +14,7 @@ from nbray import api
 from nbray.api.connection import ConnectionInfo
 from nbray.api.conversation import Conversation
 from nbray.cells import protocol
+from nbray.cells.errors import pickles_of
 from nbray.cells.protocol import Cell, Front, Request
 from nbray.cells.settings import ShellSettings, working_directory
 from nbray.cells.variables import KernelVariables
@@ -29,6 +30,7 @@ from nbray.magics.status import StatusLine, summary, worth_telling
 from nbray.magics.tracebacks import Tracebacks
 from nbray.magics.widgets import RemoteWidgets
 
+_LAST_ERROR = re.compile(r"\b(?:last_(?:type|value|exc|traceback)|print_last)\b")
 _BELOW_THE_CELL = re.compile(
     r'^(?:  File "[^"]*interactiveshell.py".*\n(?:  .*\n?)*|Extension modules: .*)', re.MULTILINE
 )
@@ -67,6 +69,8 @@ class Workspace:
     def cell(self, source: str, **options: Any) -> Cell:
         python = self.ipython.transform_cell(source)
         number = self.ipython.displayhook.prompt_count
+        if _LAST_ERROR.search(source) and (error := self.tracebacks.last_local_error()) is not None:
+            options["last_error"] = pickles_of(error)
         return Cell(source, python, self.ipython.compile.cache(python, number, raw_code=source), number, **options)
 
     def run(self, cell: Cell, flags: Flags) -> Any:

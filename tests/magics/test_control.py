@@ -169,6 +169,8 @@ def test_the_status_line_names_the_files_that_a_cell_wrote_on_a_separate_server(
     assert "&lt;a&gt;" in result.all_outputs[-1]["data"]["text/html"]
     assert (server.folder / "runs/<a>.txt").exists()
     assert "wrote" not in separate.run("%%remote\nprint(1, end='')").status
+    separate.check("%get --file runs/<a>.txt")
+    assert [path.read_text() for path in separate.cwd.rglob("<a>.txt")] == ["1"]
 
 
 def test_the_help_page_covers_every_flag(local):
@@ -181,6 +183,7 @@ def test_the_help_page_covers_every_flag(local):
     ("cell", "advice"),
     [
         ("%%remote --gpu 1\n1", "Did you mean --gpus?"),
+        ("%put --files a.csv", "Did you mean --file?"),
         ("%nbray stats", "Did you mean status?"),
         ("%nbray restart --discrad", "Did you mean --discard?"),
         ("%nbray connect local --token abc", "NBRAY_TOKEN"),

@@ -41,6 +41,11 @@ def test_an_error_from_a_remote_expression_can_be_caught_by_the_notebook_s_own_c
     assert uncaught.kinds == ["error"] and "in attempt" in uncaught.traceback
 
 
+def test_a_remote_cell_sees_the_kernel_s_last_error(local):
+    local.run("{}['key']")
+    assert local.check("%%remote\nimport sys\nsys.last_value") == "KeyError('key')"
+
+
 def test_tb_shows_the_remote_traceback_again(local):
     failed = local.run("%%remote\n1 / 0")
     assert local.run("%tb").traceback == failed.traceback
@@ -115,6 +120,8 @@ def test_a_missing_file_that_is_beside_the_notebook_is_pointed_out(separate):
     (separate.cwd / "here.csv").write_text("1")
     assert "here.csv is beside the notebook" in separate.run("%%remote\nopen('here.csv')").traceback
     assert "beside the notebook" not in separate.run("%%remote\nopen('nowhere.csv')").traceback
+    separate.check("%put --file here.csv")
+    assert separate.check("%%remote\nopen('here.csv').read()") == "'1'"
 
 
 def test_an_unpicklable_argument_gives_a_clear_error_and_the_kernel_carries_on(kernel):

@@ -97,6 +97,13 @@ def test_the_working_directory_of_a_private_server(sides):
     change("%cd -q ..")
 
 
+def test_xdel(sides):
+    change, use = sides
+    use("doomed = [1]")
+    change("%xdel doomed")
+    assert use("doomed").reply["ename"] == "NameError"
+
+
 def test_history_is_the_notebook_s(sides):
     change, use = sides
     change("remember_me = 1")

@@ -11,10 +11,11 @@ from IPython.core.completer import IPCompleter
 
 from nbray import api
 from nbray.cells import protocol
+from nbray.cells.errors import pickles_of, unpickle
 from nbray.cells.protocol import Cell, Failed, Front, Reply, Request
 from nbray.cells.settings import Settings, ShellSettings, working_directory
 from nbray.cells.shell.channel import Channel
-from nbray.cells.shell.failures import add_advice, pickles_of
+from nbray.cells.shell.failures import add_advice
 from nbray.cells.shell.files import FileWatch
 from nbray.cells.shell.interpreter import Interpreter, message_of
 from nbray.cells.variables import ShellVariables
@@ -112,6 +113,8 @@ class RemoteShell:
         if request.announce:
             self._channel.show(protocol.Started())
         if isinstance(request.work, Cell):
+            if request.work.last_error and (last := unpickle(request.work.last_error)):
+                self._ipython.set_last_error(last)
             return self._ipython.execute(request.work, started)
         with contextlib.suppress(KeyboardInterrupt), self._channel.interruptible():
             self._ipython.kernel.deliver(request.work.message)

@@ -1,14 +1,9 @@
-"""Makes a cell's error fit to show, and to raise again in the kernel."""
+"""Makes a cell's error fit to show."""
 
-import contextlib
 import os
-import pickle
 import platform
 from collections.abc import Callable
 from types import TracebackType
-
-from nbray.wire.errors import Portable, pack_exception
-from nbray.wire.serialization import noting_refs
 
 # Packages that are imported under another name than they are installed by.
 _DISTRIBUTIONS = {
@@ -59,7 +54,7 @@ def add_advice(error: BaseException, exists_beside_notebook: Callable[[str], boo
         if path and exists_beside_notebook(path):
             note = (
                 f"{path} is beside the notebook, but this cell ran on {platform.node()}, in {os.getcwd()}. "
-                f"Copy it there, or read it in a local cell: the variable will follow."
+                f"Copy it there with `%put --file {path}`."
             )
     if note and note not in getattr(error, "__notes__", ()):
         error.add_note(note)
@@ -70,13 +65,3 @@ def _missing_path(error: FileNotFoundError) -> str | None:
         return os.fsdecode(error.filename)
     text = str(error)
     return text.removesuffix(" not found.") if text.endswith(" not found.") else None  # as numpy puts it
-
-
-def pickles_of(error: BaseException) -> list[bytes]:
-    """The error with its class by name, which keeps a notebook class's identity, and with its class by value."""
-    pickles = []
-    with contextlib.suppress(Exception), noting_refs():  # pickling runs the user's code
-        pickles.append(pickle.dumps(Portable(error)))
-    with contextlib.suppress(Exception):
-        pickles.append(pack_exception(error))
-    return pickles

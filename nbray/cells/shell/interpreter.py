@@ -17,7 +17,7 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionResult, InteractiveShell
 from traitlets.config import Config
 
 from nbray.cells import protocol
@@ -123,6 +123,7 @@ class Interpreter(InteractiveShell):
         if self.front.jupyter:
             self.kernel = KernelFacade(self.channel)
             asyncio.set_event_loop(get_asyncio_loop())
+        self.last_execution_result = ExecutionResult(None)  # `%xdel` expects that a cell has run
         if "" not in sys.path:
             sys.path.insert(0, "")
         builtins.input = lambda prompt="", /: self.channel.ask(protocol.Input(str(prompt), password=False))
@@ -165,7 +166,7 @@ class Interpreter(InteractiveShell):
         for held in self._held:
             if error is None or ending is None or held.lines is not ending[1]:
                 self.channel.show(held)
-        self.cell = self.last_execution_result = None
+        self.cell = None
         return error
 
     def _run(self, cell: Cell) -> Any:
@@ -201,6 +202,9 @@ class Interpreter(InteractiveShell):
                 self._showwarning, warnings.showwarning = warnings.showwarning, lambda *_, **__: None
             self.compile._filename_map.update(self.channel.ask(protocol.CellNumbers()))
         super().showtraceback(exc_tuple, *args, **options)
+
+    def set_last_error(self, error: BaseException) -> None:
+        InteractiveShell._get_exc_info(self, (type(error), error, error.__traceback__))  # sets sys.last_value
 
     def _showtraceback(self, etype: Any, evalue: Any, stb: list[str]) -> None:
         self.traceback = (evalue, stb)
