@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from itertools import islice
 
-from benchmarks import cells, jobs  # noqa: F401 (cells registers its workloads)
+from benchmarks import cells, jobs, pressure  # noqa: F401 (they register their workloads)
 from benchmarks.systems import SYSTEMS, Unsupported
 from benchmarks.timing import check
 from benchmarks.workloads import WORKLOADS

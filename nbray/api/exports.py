@@ -1,17 +1,19 @@
 """Sends a function or a class to the server, and again whenever what it uses has changed."""
 
 import os
+import pickle
 import sys
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import xxhash
 
 from nbray.api.arguments import culprit, unpicklable
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef
-from nbray.wire.serialization import Binding, serialize
+from nbray.wire.serialization import ATOMS, Binding, noting_refs, serialize
 
-_MISSING = object()
+WATCH_LIMIT = 16 << 10
 
 LEADING_PATHS: list[str] = []
 """In a worker, the folders of its runtime_env, which stay first on `sys.path`."""
@@ -29,22 +31,53 @@ def _arrive(path: list[str], directory: str) -> str:
     return directory
 
 
+class _Small(list[bytes]):
+    """Where a value is pickled only to see whether it has changed."""
+
+    def write(self, data: bytes) -> None:
+        if self or memoryview(data).nbytes > WATCH_LIMIT:
+            raise OverflowError
+        self.append(data)
+
+
+def _fingerprint(value: object) -> list[bytes] | None:
+    """None for a value that is too large, or too odd, to look at for every call."""
+    small = _Small()
+    try:
+        with noting_refs():
+            pickle.Pickler(small, 5).dump(value)
+    except Exception:  # pickling runs the user's code
+        return None
+    return small
+
+
+class _Exported(NamedTuple):
+    ref: ObjectRef[Any]
+    origin: int
+    bindings: list[Binding]
+    fingerprints: list[tuple[object, list[bytes]]]
+
+    def is_current(self) -> bool:
+        for read, value in self.bindings:
+            if read() is not value:
+                return False
+        return not self.fingerprints or all(_fingerprint(value) == old for value, old in self.fingerprints)
+
+
 class Export:
-    """A rebound global is noticed at the next call, and any other change at the first call of the next cell."""
+    """The next call notices a variable that is rebound, or a small one that is changed in place.
+
+    A large one that is changed in place is noticed at the first call of the next cell.
+    """
 
     def __init__(self, value: object, name: str) -> None:
         self._value, self._name = value, name
-        self._last: tuple[ObjectRef[Any], int, list[Binding]] | None = None
+        self._last: _Exported | None = None
 
     def ref(self, client: Client, origin: int) -> ObjectRef[Any]:
-        if self._last is not None:
-            ref, checked_in, bindings = self._last
-            if ref.client is client and checked_in == origin:
-                for namespace, name, value in bindings:
-                    if namespace.get(name, _MISSING) is not value:
-                        break
-                else:
-                    return ref
+        last = self._last
+        if last is not None and last.ref.client is client and last.origin == origin and last.is_current():
+            return last.ref
         return self._send(client, origin)
 
     def _send(self, client: Client, origin: int) -> ObjectRef[Any]:
@@ -59,12 +92,20 @@ class Export:
         ref = client.exports.get(digest.digest())
         if ref is None:
             ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
-        self._last = ref, origin, serialized.bindings
+        changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
+        fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
+        self._last = _Exported(ref, origin, serialized.bindings, fingerprints)
         return ref
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the state, so that a function that names itself can be pickled.
         return Export, (None, self._name), {"_value": self._value}
+
+
+def _is_fixed(value: object) -> bool:
+    """What a function uses in turn has bindings of its own."""
+    kind = type(value)
+    return kind in ATOMS or issubclass(kind, type | FunctionType | ModuleType) or kind.__module__.startswith("nbray.")
 
 
 def _used_by(value: object) -> dict[str, object]:

@@ -5,8 +5,9 @@ import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple, Protocol
 from weakref import WeakSet
 
@@ -22,10 +23,11 @@ INLINE_LIMIT = 64 << 10
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 """Types that plain pickle serves, several times faster than a cloudpickle Pickler can be made."""
 
+_UNBOUND = object()
 _GAP = memoryview(bytes(chunks.ALIGNMENT))
 
-Binding = tuple[dict[str, Any], str, object]
-"""A function's globals, a name in them, and the value that was pickled for it."""
+Binding = tuple[Callable[[], object], object]
+"""A way to read a global or a closure's variable of a pickled function, and the value that was pickled for it."""
 
 
 class Ref(Protocol):
@@ -79,6 +81,13 @@ def _make_code(arguments: tuple[Any, ...], filename: str) -> CodeType:
     return CodeType(*arguments).replace(co_filename=filename)
 
 
+def _contents(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _UNBOUND
+
+
 class Serialized(NamedTuple):
     stream: list[memoryview]
     """The pickle itself, in parts, so that a large `bytes` inside it is not copied."""
@@ -121,7 +130,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if value not in _classes_received:
                 _classes_made_here.add(value)
             return (*reduced[:5], _set_class_state)
-        self.bindings += [(value.__globals__, *item) for item in reduced[2][1]["__globals__"].items()]
+        for name, used in reduced[2][1]["__globals__"].items():
+            self.bindings.append((partial(value.__globals__.get, name, _UNBOUND), used))
+        for cell in value.__closure__ or ():
+            self.bindings.append((partial(_contents, cell), _contents(cell)))
         return reduced
 
 

@@ -37,6 +37,18 @@ def test_a_function_sees_its_globals_as_they_are_when_it_is_called(kernel):
     assert kernel.check("def helper(): return 'new'\nnbray.get(f.remote())[0]") == "'new'"
 
 
+def test_changes_between_two_calls_of_one_cell_reach_the_task(server):
+    settings, weights, scale = {"rate": 0}, np.zeros(10), 0
+    read = nbray.remote(lambda: (settings["rate"], int(weights[0]), scale))
+    refs = [read.remote()]
+    settings["rate"] = 1
+    refs.append(read.remote())
+    weights[0] = 2
+    refs.append(read.remote())
+    scale = 3
+    assert nbray.get([*refs, read.remote()]) == [(0, 0, 0), (1, 0, 0), (1, 2, 0), (1, 2, 3)]
+
+
 def test_a_class_that_comes_home_is_unchanged(kernel):
     kernel.check("k = 1\nclass Box:\n    tag = 'old'\n    def k(self): return k")
     kernel.check("ref = nbray.remote(lambda: Box()).remote(); nbray.wait([ref]); Box.tag = 'new'")
