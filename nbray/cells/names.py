@@ -33,6 +33,10 @@ class Names(NamedTuple):
     """It computes names."""
     texts: bool = False
     """It hands a library text that is not a literal, as `df.query(q)` does, so any string may name variables."""
+    definitions: bool = False
+    """It unpickles, or resolves annotations, which looks classes and functions up by name."""
+    assigns: frozenset[str] = frozenset()
+    """The attributes that a cell assigns or deletes, as dotted paths."""
     words: frozenset[str] = frozenset()
     """The identifiers in its strings, which are read if any of the code in play has `texts`."""
 
@@ -51,6 +55,9 @@ _NAMESPACES = {"globals", "locals", "vars", "dir"}
 # Library calls that look the names in a string up in their caller's frame.
 _TEXT_READERS = {"eval", "query", "evaluate", "sql", "runctx"}
 _RUNNERS = {"cProfile.run", "profile.run", "pdb.run"}
+_TEST_RUNNERS = {"unittest.main", "doctest.testmod", "ipytest.run"}
+_PICKLERS = {"pickle", "pkl", "joblib", "dill", "cloudpickle", "shelve", "torch"}
+_DEFINITION_READERS = {"read_pickle", "get_type_hints", "get_annotations", "model_rebuild"}
 _OPEN_ATTRIBUTES = {"user_ns", "user_global_ns", "f_globals", "f_locals", "__globals__", "__subclasses__"}
 _MAGIC_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
 _OWN_MAGICS = {"remote", "put", "get", "nbray"}
@@ -138,6 +145,7 @@ def of_code(code: CodeType) -> Names:
         imports=frozenset(imports),
         everything=everything or "globals" in reads or "__main__" in imports or bool(attributes & _OPEN_ATTRIBUTES),
         texts=bool(attributes & (_TEXT_READERS | _MAGIC_CALLS)),
+        definitions=_finds_definitions(reads | imports, attributes),
         words=identifiers(" ".join(strings)),
     )
     for constant in code.co_consts:
@@ -162,6 +170,18 @@ def _literal(node: ast.AST) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
 
 
+def _dotted(node: ast.AST) -> str:
+    """`a.b.c`, or nothing if the expression is anything else."""
+    if isinstance(node, ast.Attribute):
+        return f"{owner}.{node.attr}" if (owner := _dotted(node.value)) else ""
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _finds_definitions(names: set[str], attributes: set[str]) -> bool:
+    unpickles = bool(names & _PICKLERS) and bool(attributes & {"load", "loads", "Unpickler", "open"})
+    return unpickles or bool((names | attributes) & _DEFINITION_READERS)
+
+
 def _of_body(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Names:
     statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
     module = compile(ast.Module([statement], []), "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
@@ -179,14 +199,25 @@ class _CellVisitor(ast.NodeVisitor):
         self.ignored_magics = ignored_magics
         self.reads, self.writes, self.deletes = set[str](), set[str](), set[str]()
         self.imports, self.words = set[str](), set[str]()
-        self.everything = self.texts = False
+        self.assigns = set[str]()
+        self.everything = self.texts = self.definitions = False
         self.bound = set[str]()  # Surely bound by now.
         self.bodies: dict[str, Names] = {}  # What the cell's own definitions read, once they are used.
         self.class_name: str | None = None
 
     def names(self) -> Names:
-        sets = map(frozenset, (self.reads, self.writes, self.bound, self.deletes - self.reads, self.imports))
-        return Names(*sets, self.everything, self.texts, frozenset(self.words))  # type: ignore[call-arg, arg-type]
+        return Names(
+            frozenset(self.reads),
+            frozenset(self.writes),
+            frozenset(self.bound),
+            frozenset(self.deletes - self.reads),
+            frozenset(self.imports),
+            self.everything,
+            self.texts,
+            self.definitions,
+            frozenset(self.assigns),
+            frozenset(self.words),
+        )
 
     def read(self, names: Iterable[str]) -> None:
         todo, seen = list(names), set[str]()
@@ -204,6 +235,7 @@ class _CellVisitor(ast.NodeVisitor):
         self.words |= body.words
         self.everything |= body.everything
         self.texts |= body.texts
+        self.definitions |= body.definitions
         return body.reads
 
     def bind(self, name: str) -> None:
@@ -232,6 +264,7 @@ class _CellVisitor(ast.NodeVisitor):
         if isinstance(node.ctx, ast.Load):
             self.read([node.id])
             self.everything |= node.id in _EVALUATORS or node.id == "globals"
+            self.definitions |= node.id in _DEFINITION_READERS
         elif isinstance(node.ctx, ast.Store):
             self.bind(node.id)
         else:
@@ -244,7 +277,11 @@ class _CellVisitor(ast.NodeVisitor):
             self.read(_named_in_literal(node.value))
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
-        self.everything |= node.attr in _OPEN_ATTRIBUTES
+        path = _dotted(node)
+        self.everything |= node.attr in _OPEN_ATTRIBUTES or path in _TEST_RUNNERS
+        self.definitions |= _finds_definitions({path.partition(".")[0]}, {node.attr})
+        if path and not isinstance(node.ctx, ast.Load):
+            self.assigns.add(path)
         self.visit(node.value)
 
     def visit_Assign(self, node: ast.Assign) -> None:
@@ -257,6 +294,8 @@ class _CellVisitor(ast.NodeVisitor):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
         self.visit_all(node.value, node.annotation)
+        if self.class_name is None and isinstance(node.target, ast.Name):
+            self.read(["__annotations__"])
         if node.value or not isinstance(node.target, ast.Name):
             self.visit(node.target)
 
@@ -388,9 +427,11 @@ class _CellVisitor(ast.NodeVisitor):
             return self.visit_all(function, *(argument for argument in arguments if _literal(argument) is None))
         if isinstance(function, ast.Name) and name in _NAMESPACES and not arguments:
             self.everything = True
+        elif name in ("setattr", "delattr") and len(arguments) > 1 and _dotted(arguments[0]) and _literal(arguments[1]):
+            self.assigns.add(f"{_dotted(arguments[0])}.{_literal(arguments[1])}")
         elif name in ("import_module", "__import__") and text:
             self.imports.add(text)
-        elif arguments and (name in _TEXT_READERS or (name == "run" and ast.unparse(function) in _RUNNERS)):
+        elif arguments and (name in _TEXT_READERS or _dotted(function) in _RUNNERS):
             self.texts |= text is None
             self.read(identifiers(text or ""))
         return self.generic_visit(node)

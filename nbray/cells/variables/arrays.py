@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from nbray.cells.variables import libraries
 from nbray.cells.variables.layout import CannotPatchError, Reduction, dict_of, reduce_by_protocol, set_attributes
 
 LARGE = 1 << 16
@@ -28,24 +29,44 @@ def _flat(array: Array) -> Array | None:
     return plain.reshape(-1) if plain.flags.c_contiguous else None
 
 
-def _owner(array: Array) -> Array:
-    """The last array among its bases that has no gaps."""
-    owner, link = array, _base(array)
+def _owner(array: Any) -> Any:
+    """The last array among its bases that has no gaps, or the bytearray or tensor storage behind that."""
+    owner, link = array, array.base if isinstance(array, np.void) else _base(array)
     while link is not None:
         if isinstance(link, np.ndarray):
             owner, link = link if _flat(link) is not None else owner, _base(link)
         elif isinstance(link, memoryview):
             link = link.obj
+        elif type(link) is bytearray:
+            return link
+        elif (storage := libraries.storage_behind(link)) is not None:
+            return storage
         else:
             link = (dict_of(link) or {}).get("base")  # How `as_strided` keeps its argument alive.
     return owner
+
+
+def bytes_of(owner: Any) -> Array:
+    if type(owner) is bytearray:
+        return np.frombuffer(owner, np.uint8)
+    flat = _flat(owner) if isinstance(owner, np.ndarray) else libraries.storage_array(owner)
+    assert flat is not None
+    return flat if flat.dtype.hasobject else flat.view(np.uint8)
+
+
+def owner_at(address: int, size: int, values: list[Any]) -> tuple[Array, int] | None:
+    """The array behind one of `values` that owns this memory, and where in it that is."""
+    for owner in (_owner(value) for value in values if issubclass(type(value), np.ndarray)):
+        if isinstance(owner, np.ndarray) and 0 <= (offset := address - _address(owner)) <= owner.nbytes - size:
+            return owner, offset
+    return None
 
 
 def held(array: Array) -> list[Any]:
     """What it refers to, which the garbage collector is not told."""
     if _base(array) is not None:
         return [_base(array)]
-    return list(_plain(array).flat) if array.dtype == object else []
+    return list(_plain(array).flat) if array.dtype.kind == "O" else []
 
 
 def memory_of(array: Array) -> memoryview | None:
@@ -60,11 +81,11 @@ def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
     dtype, attributes = plain.dtype, dict_of(array)
     if isinstance(array, np.memmap):
         attributes = {**(attributes or {}), "_mmap": None}
-    if dtype.hasobject and dtype != object:
+    if dtype.hasobject and dtype.kind != "O":
         return reduce_by_protocol(array)
-    if owner is not array and plain.size and (not owner.dtype.hasobject or owner.dtype == dtype):
+    if owner is not array and plain.size and (not bytes_of(owner).dtype.hasobject or owner.dtype == dtype):
         place = (dtype, plain.shape, plain.strides)
-        args = (cls, *place, owner, _address(array) - _address(owner))
+        args = (cls, *place, owner, _address(array) - _address(bytes_of(owner)))
         return Reduction(make_view, args, (*place, plain.flags.writeable, attributes, None), setter=set_array)
     flat, strides = _flat(array), plain.strides
     if flat is None or not plain.size:
@@ -81,6 +102,19 @@ def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
     return Reduction(make_array, (cls, *place), (*place, array.flags.writeable, attributes, content), setter=set_array)
 
 
+def reduce_row(row: Any) -> Reduction | str:
+    """An item of a structured array is a view of it."""
+    owner = _owner(row)
+    if owner is row or row.dtype.hasobject or bytes_of(owner).dtype.hasobject:
+        return reduce_by_protocol(row)
+    address = np.frombuffer(memoryview(row), np.uint8).ctypes.data
+    return Reduction(make_row, (row.dtype, owner, address - _address(bytes_of(owner))))
+
+
+def make_row(dtype: Any, owner: Any, offset: int) -> Any:
+    return make_view(np.ndarray, dtype, (1,), (dtype.itemsize,), owner, offset)[0]
+
+
 def make_array(cls: type[Array], dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
     return np.ndarray.__new__(cls, shape, dtype, strides=strides if all(shape) else None)
 
@@ -88,12 +122,11 @@ def make_array(cls: type[Array], dtype: Any, shape: tuple[int, ...], strides: tu
 def make_view(
     cls: type[Array], dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], owner: Array, offset: int
 ) -> Array:
-    flat = _flat(owner)
-    assert flat is not None
+    flat = bytes_of(owner)
     if dtype.hasobject:
         view = np.lib.stride_tricks.as_strided(flat[offset // dtype.itemsize :], shape, strides)
         return view if cls is np.ndarray else view.view(cls)
-    return np.ndarray.__new__(cls, shape, dtype, flat.view(np.uint8), offset, strides)
+    return np.ndarray.__new__(cls, shape, dtype, flat, offset, strides)
 
 
 def unlock(array: Array) -> None:
@@ -125,7 +158,7 @@ def set_array(array: Array, state: tuple[Any, ...]) -> None:
             flat[:] = content
     if array.flags.writeable and not writeable:
         array.flags.writeable = False
-    elif writeable and not array.flags.writeable and _owner(array).flags.writeable:
+    elif writeable and not array.flags.writeable and (_base(array) is None or bytes_of(_owner(array)).flags.writeable):
         unlock(array)
     set_attributes(array, attributes)
 

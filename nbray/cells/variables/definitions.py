@@ -38,8 +38,7 @@ def is_importable(value: Any, qualname: str | None = None) -> bool:
     if (
         found is None
         or found.__name__ == "__main__"
-        or (not hasattr(found, "__file__")
-        and not is_importable_module(found))
+        or (not hasattr(found, "__file__") and not is_importable_module(found))
     ):
         return False
     for part in (qualname or value.__qualname__).split("."):
@@ -176,17 +175,6 @@ def set_class(cls: type, state: tuple[Any, ...]) -> None:
         type.__setattr__(cls, key, value)
     for subclass in registered:
         abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
-
-
-def reduce_cached_function(wrapper: Any) -> Reduction:
-    parameters = wrapper.cache_parameters()
-    attributes = {name: value for name, value in vars(wrapper).items() if name != "cache_parameters"}
-    args = (wrapper.__wrapped__, parameters["maxsize"], parameters["typed"])
-    return Reduction(make_cached_function, args, attributes, setter=update_attributes)
-
-
-def make_cached_function(function: Any, maxsize: int | None, typed: bool) -> Any:
-    return functools.lru_cache(maxsize, typed)(function)
 
 
 def update_attributes(value: Any, attributes: dict[str, Any]) -> None:

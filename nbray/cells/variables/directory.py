@@ -133,7 +133,13 @@ class Directory:
         # A list cannot be held weakly. One that no name is known to lead to is let go, and is new if it turns up again.
         roots = [heap.by_id[key].uid for key in heap.by_id.keys() & map(id, named)]
         wanted = closure([*roots, *self._pins], self.children)
-        heap.drop([uid for uid, entry in heap.entries.items() if entry.weak is None and uid not in wanted])
+        heap.drop(
+            [
+                uid
+                for uid, entry in heap.entries.items()
+                if uid not in wanted and (entry.weak is None or heap.by_id.get(entry.key) is not entry)
+            ]
+        )
         heap.drop([uid for uid, entry in heap.entries.items() if not entry.alive])
         urgent = False
         for uid in self.nodes.keys() - heap.entries.keys() - remote:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbray.cells.names import identifiers
-from nbray.cells.variables import figures, memory, modules, namespace
+from nbray.cells.variables import attachments, figures, memory, modules, namespace
 from nbray.cells.variables.ambient import Ambient
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -18,6 +18,7 @@ from nbray.cells.variables.heap import closure
 from nbray.cells.variables.interface import Transport
 from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.tickets import Ticket
 
 
@@ -36,6 +37,8 @@ class Exchange:
         self.peers: defaultdict[str, Peer] = defaultdict(self.new_peer)
         self.imports = set[str]()
         """All that the notebook has imported."""
+        self.attached = set[str]()
+        """What the notebook has assigned to libraries' modules and classes."""
         self.small: dict[str, tuple[str, Any]] = {}
         """The values without a uid that have crossed, and the last shell that had each."""
         self._serials = itertools.count()
@@ -93,6 +96,8 @@ class Exchange:
             gathering.optional,
             told.ambient.changes(ticket.source, env),
             told.modules.changes(self.imports, names.imports, reloading="reload" in ticket.source),
+            list(names.assigns),
+            list(names.imports),
             () if ahead or peer else directory.release(shell),
             behind=self._behind(ahead, in_flight, gathering) if ahead else None,
         )
@@ -190,6 +195,7 @@ class Exchange:
         for index, value in enumerate(report.values):
             if type(value) is Link and (all_values or index or _came(value, given) or RESULT in ticket.fetch):
                 wanted.setdefault(value.uid, RESULT)
+        attachments.adopt(heap, bindings, given)
         stale = {uid for uid in changed if heap.has(uid)}
         wanted = {uid: ticket.owners.get(uid, "a value") for uid in report.changed if uid in stale} | wanted
         load = self._arrivals.load(wanted, given, stale, outcome, ticket.shell)
@@ -230,11 +236,14 @@ class Exchange:
             for job in self.tickets
             if job.job and job.serial >= ticket.serial and not job.is_overtaken(name, self._ipython.user_ns)
         ]
+        if attachments.is_attachment(name):
+            later = []
+            if not modules.is_users(name.partition(":")[0]):
+                self.attached.add(name)
+            if issubclass(type(value), Proxy) and name not in ticket.checked:
+                return  # The module has an object of its own here.
         for place in (self._ipython.user_ns, *(job.bound for job in later)):
-            if value is MISSING:
-                place.pop(name, None)
-            else:
-                place[name] = value
+            attachments.bind(place, name, value)
 
     def _versions(self, ticket: Ticket, report: Report, conflicts: dict[str, set[Uid]]) -> dict[Uid, Any]:
         directory, roots = self._directory, {ticket.roots[name] for name in conflicts}

@@ -1,10 +1,10 @@
 """Works out, in the kernel, everything that some code can reach."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, identifiers
-from nbray.cells.variables import namespace
+from nbray.cells.variables import attachments, namespace
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.interface import VariableError
@@ -25,6 +25,13 @@ def _words(values: Iterable[Any]) -> set[str]:
         elif type(value) is str and len(value) < 100 * _TEXTS:
             words |= identifiers(value)
     return words
+
+
+def _definitions(ipython: Any) -> Iterator[str]:
+    """The classes that the notebook has defined."""
+    for name, value in namespace.variables(ipython):
+        if issubclass(type(value), type) and value.__module__ == "__main__":
+            yield name
 
 
 def local_reach(ipython: Any, heap: Heap, names: Names) -> Reach:
@@ -61,7 +68,7 @@ class Gathering:
     def value(self, value: Any, owner: str) -> Value:
         return self._follow(self.scan.value(value), owner)
 
-    def read(self, names: Names, only: set[str] | None = None) -> None:
+    def read(self, names: Names, only: set[str] | None = None, attached: Collection[str] = ()) -> None:
         """Add these names, and those that the code in all the values uses."""
         self.names = self.names.union(names)
         while True:
@@ -72,6 +79,12 @@ class Gathering:
             if not todo and self.names.everything and only is None:
                 todo = frozenset(name for name, _ in namespace.variables(self._ipython)) - self.checked
                 self.optional += todo
+            if not todo and self.names.definitions and only is None:
+                todo = frozenset(_definitions(self._ipython)) - self.checked
+                self.optional += todo
+            if not todo and only is None and (attached or self.names.imports):
+                todo = frozenset(attachments.of_modules(self.names.imports).union(attached)) - self.checked
+                self.optional += todo
             if not todo:
                 break
             self._bind(todo)
@@ -81,12 +94,17 @@ class Gathering:
         values = {}
         for name in sorted(names):
             self.checked.add(name)
-            if (value := namespace.value_of(self._ipython, name)) is MISSING:
+            if (value := self._value_of(name)) is MISSING:
                 self.absent.append(name)
             else:
                 values[name] = value
         for group, value in self.scan.bindings(values):
             self.bindings.append((group, self._follow(value, group[0])))
+
+    def _value_of(self, name: str) -> Any:
+        if attachments.is_attachment(name):
+            return attachments.value_in(self._ipython.user_ns, name)
+        return namespace.value_of(self._ipython, name)
 
     def _follow(self, value: Value, owner: str) -> Value:
         if type(value) is Record:
@@ -104,6 +122,7 @@ class Gathering:
             if heap.has(uid):
                 record = self.scan.record(uid)
                 is_open = record.outline is None
+                self._name_definition(self.scan.objects[uid], record)
             elif self._directory.sources(uid):
                 record = nodes[uid].record
                 is_open = record.outline is None or nodes[uid].home == self._shell
@@ -116,6 +135,13 @@ class Gathering:
                 self.names = self.names.union(record.names)
                 # What an object that cannot travel could touch may have been dropped since.
                 todo += record.children if record.outline is None else filter(nodes.__contains__, record.children)
+
+    def _name_definition(self, value: Any, record: Record) -> None:
+        """pickle, and so multiprocessing, expect to find a class or a function under its own name."""
+        if record.definition:
+            name = str(getattr(value, "__qualname__", "")).partition(".")[0]
+            if name not in self.names.reads and self._ipython.user_ns.get(name) is value:
+                self.names = self.names.union(Names(reads=frozenset({name})))
 
     def refuse_stand_ins(self, who: str) -> None:
         """Nobody would be there to answer them."""

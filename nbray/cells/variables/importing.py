@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_PLUG_INTO = {"mpl_toolkits": "matplotlib", "seaborn": "matplotlib"}
+
 
 class _Muted:
     """A module may keep the `sys.stdout` that it saw when it was imported, so this one works again afterwards."""
@@ -41,6 +43,19 @@ def import_quietly(name: str) -> ModuleType:
         return module
     with quiet():
         return importlib.import_module(name)
+
+
+def catch_up(imports: list[str]) -> None:
+    """Repeat, and remove, those of the other side's imports whose package is in use here.
+
+    `import scipy.stats` binds only `scipy`, and some imports are made only for what they switch on.
+    """
+    for name in list(imports):
+        package = name.partition(".")[0]
+        if _PLUG_INTO.get(package, package) in sys.modules:
+            imports.remove(name)
+            with contextlib.suppress(Exception):  # It may not be a module, or be for the other machine only.
+                import_quietly(name)
 
 
 class _AfterImport:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import sys
 import threading
 import time
@@ -9,18 +10,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import figures, modules, namespace, proxies
+from nbray.cells.variables import attachments, figures, modules, namespace, proxies
+from nbray.cells.variables.ambient import may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.gather import Gathering, local_reach
 from nbray.cells.variables.heap import Heap, ancestors
+from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
 from nbray.cells.variables.messages import Call, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.reach import reach
+from nbray.cells.variables.reducers import is_array
 from nbray.cells.variables.tickets import Ticket
 
 _REST = 100
@@ -38,6 +42,7 @@ class KernelVariables:
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
         self._calling = threading.RLock()
         self._inputs_seen = 0
+        self._remote_imports: list[str] = []
         self._local_source = ""
         self._collect_at = 0.0
         self._placeholders = 0
@@ -60,6 +65,8 @@ class KernelVariables:
             found = local_reach(self._ipython, self._heap, of_cell(source, inspecting=False))
             if not self._arrivals.fetch_all(found.proxies, outcome):
                 break
+        for name in self._resized(source):  # Even a weak reference stops it.
+            self._heap.drop([entry.uid] if (entry := self._heap.find(self._ipython.user_ns[name])) else ())
         return outcome
 
     def after_local_cell(self) -> None:
@@ -103,7 +110,8 @@ class KernelVariables:
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
         gathering = Gathering(self._ipython, self._directory, shell)
-        gathering.read(names)
+        unshared = [name for name in self._resized(source) if job is None]
+        gathering.read(names, attached=self._attached(source, env))
         could_plot = job is None and (
             names.imports or any(type(value) in (Link, Record) for _, value in gathering.bindings)
         )
@@ -122,7 +130,7 @@ class KernelVariables:
             update = self._exchange.update(ticket, gathering, values, list(env))
             shown = list(plots) if could_plot and figures.are_shared() else None
             ticket.request = update._replace(
-                figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
+                unshared=unshared, figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
             )
             if job is not None:
                 self._exchange.peers[shell].ambient.forget_all()
@@ -131,11 +139,26 @@ class KernelVariables:
     def _names_of(self, source: str, also: Iterable[str]) -> Names:
         inputs = self._ipython.history_manager.input_hist_parsed
         for earlier in inputs[self._inputs_seen if self._inputs_seen <= len(inputs) else 0 :]:
-            if "import" in earlier:
+            if not earlier.startswith("get_ipython().run_cell_magic('remote'"):
                 self._exchange.imports |= of_cell(earlier).imports
+                self._exchange.attached |= attachments.assigned(of_cell(earlier).assigns, self._ipython.user_ns)
         self._inputs_seen = len(inputs)
         extra = frozenset(also)
         return of_cell(source).union(Names(reads=extra)) if extra else of_cell(source)
+
+    def _attached(self, source: str, env: Iterable[str]) -> list[str]:
+        """`openai.api_key` is held back as an environment variable of that name would be."""
+        return [
+            name
+            for name in self._exchange.attached
+            if self._transport.private or may_leave(name.rpartition(":")[2], source, env)
+        ]
+
+    def _resized(self, source: str) -> list[str]:
+        """The arrays that the cell resizes and that nothing else refers to, which is when numpy allows it."""
+        names = set(re.findall(r"(?<![\w.])(\w+)\.resize\(", source)) if ".resize(" in source else ()
+        user_ns = self._ipython.user_ns
+        return [name for name in names if is_array(user_ns.get(name)) and sys.getrefcount(user_ns[name]) == 2]
 
     @contextlib.contextmanager
     def _undone_on_error(self, ticket: Ticket) -> Iterator[None]:
@@ -156,7 +179,10 @@ class KernelVariables:
         """Apply what `ShellVariables.finish` returned, also for a cell that failed. For a job, call it between cells."""
         values = self._finish(ticket, report, all_values=False)
         ticket.outcome.result = values[0] if values else None
-        self._exchange.imports |= ticket.names.imports
+        if new := ticket.names.imports - self._exchange.imports:
+            self._exchange.imports |= new
+            self._remote_imports += sorted(new)
+        catch_up(self._remote_imports)
         if ticket.fetch and ticket.job is None:  # Also those that were remote already.
             self._arrivals.fetch_all([self._ipython.user_ns.get(name) for name in ticket.fetch], ticket.outcome)
         outcome, ticket.outcome = ticket.outcome, Outcome()
@@ -276,7 +302,7 @@ class KernelVariables:
         gathering = Gathering(self._ipython, self._directory, None)
         gathering.checked.add(name)
         packed = [gathering.value(value, name) for value in values]
-        gathering.read(self._names_of(source, also))
+        gathering.read(self._names_of(source, also), attached=self._attached(source, env))
         self._directory.commit(gathering.scan)
         gathering.refuse_stand_ins("a copy made by --each")
         ticket = self._exchange.ticket("--each", source=source)

@@ -5,6 +5,8 @@ Also the vocabulary that the other reducers share.
 
 import contextlib
 import copyreg
+import operator
+import random
 import struct
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -34,6 +36,7 @@ class CannotPatchError(TypeError):
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 IMMUTABLE_BASES: tuple[type, ...] = (tuple, frozenset, int, float, complex, str, bytes)
 _BASES: tuple[type, ...] = (OrderedDict, defaultdict, deque, dict, list, set, bytearray, *IMMUTABLE_BASES, object)
+_SMALL_SET, _SET_TRIES = 64, 150
 _POINTER = struct.calcsize("P")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -123,8 +126,10 @@ def set_content(value: Any, content: Any) -> None:
     base: Any = base_of(type(value))
     if base is deque:
         deque.__init__(value, *content)
-    elif base in (list, set, bytearray):
-        base.__init__(value, content)
+    elif base is set:
+        _refill_set(value, content)
+    elif base in (list, bytearray):
+        base.__setitem__(value, slice(None), content)
     elif issubclass(base, dict):
         if base is defaultdict:
             content, value.default_factory = content
@@ -134,6 +139,20 @@ def set_content(value: Any, content: Any) -> None:
                 OrderedDict.__setitem__(value, key, item)
         else:
             dict.update(value, content)
+
+
+def _refill_set(value: set[Any], items: list[Any]) -> None:
+    """A set's order depends on its history. For a small one, look for a history that gives the other side's order."""
+    if len(items) <= _SMALL_SET:
+        shuffled, chance = list(items), random.Random(0)
+        for _ in range(_SET_TRIES):
+            # A set that is given a dictionary sizes its table at once, as a literal does.
+            for source in (shuffled, dict.fromkeys(shuffled)):
+                set.__init__(value, source)
+                if all(map(operator.is_, set.__iter__(value), items)):
+                    return
+            chance.shuffle(shuffled)
+    set.__init__(value, items)
 
 
 def reduce_raw(value: Any, base: Any) -> Reduction:
@@ -221,6 +240,10 @@ def set_error(error: BaseException, state: tuple[Any, ...]) -> None:
         getattr(_builtin_error(type(error)), name).__set__(error, field)
 
 
+def stays(value: Any) -> Reduction:
+    raise CannotTravelError("it belongs to its process")
+
+
 def reduce_by_protocol(value: Any) -> Reduction | str:
     """What pickle would do."""
     registered = copyreg.dispatch_table.get(type(value))
@@ -246,8 +269,12 @@ def fill(value: Any, state: Any, items: Any, pairs: Any, setter: Any) -> None:
     elif hasattr(type(value), "__setstate__"):
         value.__setstate__(state)
     else:
-        attributes, slots = state if isinstance(state, tuple) else (state, None)
-        if attributes:
-            vars(value).update(attributes)
-        for name, item in (slots or {}).items():
-            setattr(value, name, item)
+        set_plainly(value, state)
+
+
+def set_plainly(value: Any, state: Any) -> None:
+    attributes, slots = state if isinstance(state, tuple) else (state, None)
+    if attributes:
+        vars(value).update(attributes)
+    for name, item in (slots or {}).items():
+        setattr(value, name, item)

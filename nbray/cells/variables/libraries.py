@@ -1,11 +1,20 @@
 """The few library types whose own pickling would break the rules. No library is imported until one of its objects is seen."""
 
+import contextlib
+import ctypes
 import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from nbray.cells.variables.layout import CannotTravelError, Reduction, dict_of, reduce_by_protocol, set_attributes
+from nbray.cells.variables.layout import (
+    CannotTravelError,
+    Reduction,
+    dict_of,
+    reduce_by_protocol,
+    set_attributes,
+    stays,
+)
 
 Reducer = Callable[[Any], Reduction | str]
 _BULKY = 1 << 16
@@ -72,7 +81,7 @@ def set_labelled(value: Any, state: tuple[dict[str, Any], bool | None]) -> None:
         attributes["_references"].add_index_reference(value)
     else:
         attributes["_flags"] = pandas.Flags(value, allows_duplicate_labels=bool(duplicates))
-        if hasattr(value, "_clear_item_cache"):  # Before pandas 3.
+        if hasattr(type(value), "_clear_item_cache"):  # Before pandas 3.
             attributes |= {"_item_cache": {}, "_is_copy": None}
     set_attributes(value, attributes)
 
@@ -128,7 +137,44 @@ def _storage_bytes(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
+def storage_behind(base: Any) -> Any:
+    """The storage of the tensor that an array was made from, if that is what its base is."""
+    torch = sys.modules.get("torch")
+    return base.untyped_storage() if torch is not None and issubclass(type(base), torch.Tensor) else None
+
+
+def storage_array(storage: Any) -> Any:
+    return _storage_bytes(storage).numpy()
+
+
+def _array_behind(storage: Any) -> Any:
+    """The array of `torch.from_numpy`. torch does not say which it was, so it is looked for among the variables."""
+    if "_nbray_array" not in vars(storage):
+        from nbray.cells.variables import arrays
+
+        borrowed = storage.device.type == "cpu" and not storage.resizable()
+        values = list(vars(sys.modules["__main__"]).values()) if borrowed else []
+        storage._nbray_array = arrays.owner_at(storage.data_ptr(), storage.nbytes(), values)
+    return storage._nbray_array
+
+
+def make_borrowed_storage(owner: Any, offset: int, size: int) -> Any:
+    import torch
+
+    from nbray.cells.variables import arrays
+
+    storage = torch.from_numpy(arrays.bytes_of(owner)[offset : offset + size]).untyped_storage()
+    storage._nbray_array = (owner, offset)
+    return storage
+
+
+def keep(value: Any, state: Any) -> None:
+    """All of its state is in the object that it was made from."""
+
+
 def _reduce_storage(storage: Any) -> Reduction:
+    if place := _array_behind(storage):
+        return Reduction(make_borrowed_storage, (*place, storage.nbytes()), (), setter=keep)
     content = None if storage.device.type == "cpu" else _storage_bytes(storage).cpu().numpy()
     return Reduction(
         make_storage, (storage.nbytes(), str(storage.device)), (storage.nbytes(), content), setter=set_storage
@@ -187,8 +233,19 @@ def set_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
     set_attributes(tensor, attributes)
 
 
-def graph_leaves(value: Any) -> list[Any]:
-    """The tensors that `value.backward()` would change, which the garbage collector does not see."""
+def hidden_referents(value: Any) -> list[Any]:
+    """What can be changed through it, although the garbage collector is not told."""
+    if (numpy := sys.modules.get("numpy")) is not None:
+        if issubclass(type(value), numpy.ndarray | numpy.flatiter | numpy.void):
+            return [value.base]
+        if issubclass(type(value), numpy.nditer):
+            with contextlib.suppress(ValueError):  # It has been closed.
+                return list(value.operands)
+    return _graph_leaves(value)
+
+
+def _graph_leaves(value: Any) -> list[Any]:
+    """The tensors that `value.backward()` would change."""
     torch = sys.modules.get("torch")
     if torch is None or not issubclass(type(value), torch.Tensor) or value.grad_fn is None:
         return []
@@ -200,9 +257,8 @@ def graph_leaves(value: Any) -> list[Any]:
     return [step.variable for step in steps if hasattr(step, "variable")] + [value._base, value.untyped_storage()]
 
 
-def _stays(value: Any) -> Reduction:
-    raise CannotTravelError("it belongs to its process")
-
+PARTS = (_reduce_block, _reduce_manager)
+"""These reduce objects that are never changed but through their owner, whatever else refers to them."""
 
 _REDUCERS: dict[str, Reducer] = {
     "pandas.Block": _reduce_block,
@@ -214,7 +270,7 @@ _REDUCERS: dict[str, Reducer] = {
     "matplotlib.TransformNode": _reduce_transform,
     "torch.UntypedStorage": _reduce_storage,
     "torch.Tensor": _reduce_tensor,
-    **dict.fromkeys(("ipywidgets.Widget", "tqdm.tqdm", "logging.Handler", "multiprocessing.Connection"), _stays),
+    **dict.fromkeys(("ipywidgets.Widget", "tqdm.tqdm", "logging.Handler", "multiprocessing.Connection"), stays),
 }
 
 
@@ -244,5 +300,8 @@ def is_bulky(value: Any) -> bool:
 
 def memory_of(value: Any) -> memoryview | None:
     if reducer_for(type(value)) is _reduce_storage and value.device.type == "cpu" and value.nbytes():
-        return memoryview(_storage_bytes(value).numpy())
+        # Not through `numpy()`, after which a storage can never be resized.
+        address = (ctypes.c_ubyte * value.nbytes()).from_address(value.data_ptr())
+        address.storage = value  # type: ignore[attr-defined]
+        return None if _array_behind(value) else memoryview(address).cast("B")
     return None

@@ -16,6 +16,7 @@ from nbray.cells.variables.importing import import_quietly
 from nbray.cells.variables.layout import CannotPatchError
 from nbray.cells.variables.memory import Borrowing, MissingChunkError
 from nbray.cells.variables.messages import Body, Link, Record, Uid, Value
+from nbray.cells.variables.reducers import Kind
 from nbray.cells.variables.scan import NAMESPACE, Scan
 
 
@@ -150,8 +151,11 @@ class Load:
     def _patch(self, record: Record, value: Any, maker: Any, args: tuple[Any, ...], state: tuple[Any, ...]) -> None:
         self.objects[record.uid] = value
         entry = self.heap.entries[record.uid]
+        if reducers.traits_of(type(value)).kind in (Kind.LEAF, Kind.VALUE) or maker is lookup:
+            return
         try:
-            if not getattr(state[-1], "__module__", "").startswith(__package__):
+            setter = state[-1]
+            if setter is layout.set_plainly or not getattr(setter, "__module__", "").startswith(__package__):
                 _reset(entry, record, maker, args, state)
             self._fill(record, value, state)
         except CannotPatchError:

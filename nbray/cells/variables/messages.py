@@ -106,7 +106,11 @@ class Update(NamedTuple):
     """Names that were sent only because the code computes names."""
     ambient: Any
     modules: Any
+    assigns: Sequence[str]
+    imports: Sequence[str]
     released: Sequence[Uid] = ()
+    unshared: Sequence[str] = ()
+    """Arrays that the cell resizes, which numpy refuses while the heap refers to them. They come back as new."""
     figures: Sequence[int] | None = None
     """The numbers of pyplot's open figures, which are the values."""
     fetch: Sequence[str] = ()

@@ -18,9 +18,6 @@ from typing import Any, NamedTuple
 from nbray.cells.names import of_code
 from nbray.cells.variables.importing import import_quietly, quiet
 
-# Importing these changes matplotlib, so a notebook may import them without ever naming them again.
-_PLUG_INTO = {"mpl_toolkits": "matplotlib", "seaborn": "matplotlib"}
-
 
 class Source(NamedTuple):
     path: str
@@ -211,14 +208,15 @@ class Receiver:
     def __init__(self) -> None:
         self._sources: dict[str, Source] = {}
         self._ran: dict[str, tuple[str, ModuleSpec | None]] = {}
-        self._waiting: list[str] = []
+        self.waiting: list[str] = []
+        """The notebook's imports that have not been repeated here."""
         self._private = self._following = False
 
     def take(self, modules: Modules) -> None:
         """Before the values are loaded."""
         before, self._private = dict(self._sources), modules.private
         self._sources.update(modules.sources)
-        self._waiting += modules.imports
+        self.waiting += modules.imports
         if modules.sources and self not in sys.meta_path:
             sys.meta_path.insert(0, self)  # type: ignore[arg-type]
         for name, source in modules.sources.items():
@@ -226,8 +224,6 @@ class Receiver:
                 old = before.get(name, source)
                 if 0 < old.loads < source.loads or self._ran.get(name, (source.text,))[0] != source.text:
                     self._reload(sys.modules[name], patch=modules.autoreload)
-        if modules.private:
-            importlib.invalidate_caches() if modules.sources else None
         for name in modules.needed:
             with contextlib.suppress(Exception):  # The cell's own import then fails in the open.
                 import_quietly(name)
@@ -242,15 +238,6 @@ class Receiver:
                     importlib.reload(module)
         finally:
             self._following = False
-
-    def catch_up(self) -> None:
-        """Repeat the notebook's imports within the packages that are in use here: `import scipy.stats` binds only `scipy`."""
-        for name in list(self._waiting):
-            package = name.partition(".")[0]
-            if _PLUG_INTO.get(package, package) in sys.modules:
-                self._waiting.remove(name)
-                with contextlib.suppress(Exception):  # It may be for the kernel's machine only.
-                    import_quietly(name)
 
     def reloaded(self) -> list[str]:
         """The modules that a cell has reloaded since the last call."""

@@ -7,7 +7,7 @@ from typing import Any
 MISSING: Any = object()
 
 OF_THE_MODULE = frozenset(
-    {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtin__", "__builtins__", "__annotations__"}
+    {"__name__", "__doc__", "__package__", "__loader__", "__spec__", "__builtin__", "__builtins__"}
     | {"__warningregistry__", "__session__", "__vsc_ipynb_file__", "_dh"}
 )
 """Each side has its own."""

@@ -1,6 +1,7 @@
 """Objects that hold the place of one that is in another process."""
 
 import contextlib
+import copy
 import functools
 import io
 import operator
@@ -14,12 +15,19 @@ from nbray.cells.variables.messages import Outline, Record, Uid
 Forward = Callable[[Any, str, tuple[Any, ...], dict[str, Any]], Any]
 """Calls a method, by name, on the object that a proxy stands for."""
 
-_BINARY = ["add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow", "lshift", "rshift", "and", "xor", "or"]
-_OPERATORS = frozenset(f"__{side}{name}__" for name in _BINARY for side in ("", "r", "i")) - {"__idivmod__"}
+_BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "xor", "or")
+_OPERATORS = frozenset(f"__{side}{name}__" for name in _BINARY for side in ("", "r", "i")) | {"__divmod__"}
 _PROTOCOLS = _OPERATORS | {
     f"__{name}__"
-    for name in ["repr", "str", "format", "bytes", "bool", "len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem", "call", "enter", "exit", "lt", "le", "eq", "ne", "gt", "ge", "hash", "neg", "pos", "abs", "invert", "int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "fspath", "array", "copy", "deepcopy"]
+    for names in (
+        ("repr", "str", "format", "bytes", "bool", "hash", "call", "enter", "exit", "fspath", "array", "copy"),
+        ("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem", "deepcopy"),
+        ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert"),
+        ("int", "float", "complex", "index", "round", "trunc", "floor", "ceil"),
+    )
+    for name in names
 }
+_ASYNC = frozenset({"__await__", "__aiter__", "__anext__", "__aenter__", "__aexit__"})
 # What the language does, which is more than calling the method.
 _BUILT_IN: dict[str, Callable[..., Any]] = {
     **{
@@ -53,11 +61,27 @@ def perform(value: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
     if method == "__array__" and not hasattr(value, method):
         return sys.modules["numpy"].array(value, *args, **kwargs)
     if method in ("__copy__", "__deepcopy__"):
-        return getattr(__import__("copy"), method.strip("_"))(value)
+        return copy.copy(value) if method == "__copy__" else copy.deepcopy(value)
+    if method == "__await__":
+        return _run_to_end(value)
     if method == "__torch_function__":
         function, positional = args
         return function(*positional, **kwargs)
     return getattr(value, method)(*args, **kwargs)
+
+
+def _run_to_end(awaitable: Any) -> Any:
+    """On a loop of its own, since this process's loop is busy waiting for the cell."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, asyncio.wait_for(awaitable, None)).result()
+
+
+def _await(self: "Proxy") -> Any:
+    yield from ()
+    return self._nbray_forward(self, "__await__", (), {})
 
 
 def attempt(method: str, keywords: tuple[str, ...], values: list[Any]) -> list[Any]:
@@ -175,8 +199,14 @@ def _outline(cls: type) -> Outline:
         name
         for name, member in members.items()
         if name == "__torch_function__"
-        or ((callable(member) and not isinstance(member, type) and (name in _PROTOCOLS or not name.startswith("_")))
-        and member is not vars(object).get(name))
+        or (
+            (
+                callable(member)
+                and not isinstance(member, type)
+                and (name in _PROTOCOLS | _ASYNC or not name.startswith("_"))
+            )
+            and member is not vars(object).get(name)
+        )
     ]
     doc = cls.__doc__ if isinstance(cls.__doc__, str) else None
     return Outline(cls.__module__, cls.__qualname__, doc, tuple(sorted({*methods, "__repr__", "__str__"})), False)
@@ -186,6 +216,8 @@ def _outline(cls: type) -> Outline:
 def _stand_in_class(outline: Outline) -> type[StandIn]:
     """It has the real type's name and protocols, so that `type(g)`, `callable(g)` and `len(g)` give the same."""
     body: dict[str, Any] = {method: _forwarder(method) for method in outline.methods}
+    if "__await__" in body:
+        body["__await__"] = _await
     if "fileno" in body:
         body["fileno"] = _no_descriptor
     if "__torch_function__" in body:

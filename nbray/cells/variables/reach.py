@@ -63,6 +63,6 @@ def reach(heap: Heap, roots: Iterable[Any], stop: Container[Uid] = ()) -> Reach:
             else:
                 if cls not in hubs:
                     hubs[cls] = not _HUBS.isdisjoint(libraries.lineage(cls))
-                following += () if hubs[cls] else (*gc.get_referents(value), *libraries.graph_leaves(value))
+                following += () if hubs[cls] else (*gc.get_referents(value), *libraries.hidden_referents(value))
         level = following
     return Reach(uids, names, proxies)

@@ -14,11 +14,12 @@ import typing
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from traceback import walk_tb
 from typing import Any
 
-from nbray.cells.variables import definitions, layout, libraries
+from nbray.cells.variables import caches, definitions, layout, libraries
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
-from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static
+from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static, stays
 from nbray.cells.variables.modules import is_users
 from nbray.cells.variables.proxies import Proxy
 
@@ -53,11 +54,14 @@ _LEAVES = frozenset(
         "numpy.character",
         "numpy.datetime64",
         "decimal.Decimal",
+        "pickle.PickleBuffer",
         "builtins.range",
         "builtins.ellipsis",
         "builtins.NotImplementedType",
     }
 )
+_SIMPLE_ITERATORS = frozenset({"count", "cycle", "repeat", "range_iterator", "list_iterator", "tuple_iterator"})
+"""These can travel as a private part of something else."""
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CellType)
 _OF_SYS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "path", "modules", "argv", "meta_path")
 
@@ -70,21 +74,37 @@ def _reduce_method(method: types.MethodType) -> Reduction:
     function: Any = method.__func__
     name = getattr(function, "__name__", "")
     in_library = not is_dynamic(method.__self__ if isinstance(method.__self__, type) else type(method.__self__))
-    if in_library and getattr(getattr(method.__self__, name, None), "__func__", None) is function:
+    if issubclass(type(method.__self__), Proxy) or (
+        in_library and getattr(getattr(method.__self__, name, None), "__func__", None) is function
+    ):
         function = None
     return Reduction(bind, (method.__self__, name, function))
 
 
 def bind(owner: Any, name: str, function: Any) -> Any:
-    if issubclass(type(owner), Proxy):
+    if function is None and type(plain := getattr(type(owner), name, None)) is types.FunctionType:
+        function = plain  # Not through the owner, which may not have its state yet.
+    if function is None or issubclass(type(owner), Proxy):
         return getattr(owner, name)
-    if function is None and not isinstance(owner, type) and hasattr(type(owner), name):
-        return (
-            getattr(type(owner), name).__get__(owner)
-            if isinstance(getattr(type(owner), name), types.FunctionType)
-            else getattr(owner, name)
-        )
-    return getattr(owner, name) if function is None else types.MethodType(function, owner)
+    return types.MethodType(function, owner)
+
+
+def _reduce_traceback(traceback: types.TracebackType) -> Reduction:
+    """Its lines, without the frames' variables."""
+    return Reduction(
+        make_traceback,
+        ([(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in walk_tb(traceback)],),
+    )
+
+
+def make_traceback(lines: list[tuple[str, str, int]]) -> Any:
+    from tblib import Traceback
+
+    chain = None
+    for filename, name, line in reversed(lines):
+        frame = {"f_globals": {}, "f_code": {"co_filename": filename, "co_name": name}, "f_lineno": line}
+        chain = {"tb_frame": frame, "tb_lineno": line, "tb_next": chain}
+    return Traceback.from_dict(chain).as_traceback()
 
 
 def _reduce_mapping_proxy(proxy: Any) -> Reduction:
@@ -128,10 +148,6 @@ def _reduce_type_variable(value: Any) -> Reduction | str:
     return Reduction(functools.partial(typing.TypeVar, **variance), (value.__name__, *value.__constraints__))
 
 
-def nothing() -> None:
-    return None
-
-
 def same(value: Any) -> Any:
     return value
 
@@ -144,7 +160,7 @@ _VALUES: dict[type, libraries.Reducer] = {
     types.CodeType: definitions.reduce_code,
     types.MethodType: _reduce_method,
     types.MappingProxyType: _reduce_mapping_proxy,
-    types.TracebackType: lambda value: Reduction(nothing, ()),
+    types.TracebackType: _reduce_traceback,
     types.GetSetDescriptorType: lambda value: Reduction(getattr, (value.__objclass__, value.__name__)),
     property: lambda value: Reduction(property, (value.fget, value.fset, value.fdel, value.__doc__)),
     classmethod: lambda value: Reduction(classmethod, (value.__func__,)),
@@ -158,7 +174,7 @@ _VALUES: dict[type, libraries.Reducer] = {
     },
 }
 _OBJECTS: dict[type, libraries.Reducer] = {
-    type(functools.cache(len)): definitions.reduce_cached_function,
+    type(functools.cache(len)): caches.reduce_cached_function,
     functools.cached_property: _reduce_cached_property,
     typing.TypeVar: _reduce_type_variable,
     **dict.fromkeys((weakref.WeakSet, weakref.WeakKeyDictionary, weakref.WeakValueDictionary), _reduce_weak_container),
@@ -167,11 +183,10 @@ _OBJECTS: dict[type, libraries.Reducer] = {
 
 def _has_only_bypassed_hooks(cls: type) -> bool:
     """The hooks of a notebook's class are skipped: a plain notebook would not have called them."""
+    hooks = _HOOKS - {"__new__"} if is_dynamic(cls) else _HOOKS
+    bypassed = _BYPASSED if is_dynamic(cls) else (collections.Counter,)
     return cls not in copyreg.dispatch_table and all(
-        _HOOKS.isdisjoint(vars(owner))
-        or is_static(owner)
-        or is_dynamic(owner)
-        or (owner in _BYPASSED and (is_dynamic(cls) or owner is collections.Counter))
+        hooks.isdisjoint(vars(owner)) or is_static(owner) or is_dynamic(owner) or owner in bypassed
         for owner in cls.__mro__
     )
 
@@ -188,11 +203,7 @@ class Traits(typing.NamedTuple):
     """A library's plain object, which stays where it is if it holds something that does."""
 
 
-def _stays(value: Any) -> Reduction:
-    raise CannotTravelError("it belongs to its process")
-
-
-def _reduce_tool(value: Any) -> Reduction | str:
+def _reduce_iterator(value: Any) -> Reduction | str:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         return layout.reduce_by_protocol(value)
@@ -213,32 +224,34 @@ def traits_of(cls: type) -> Traits:
 def _work_out(cls: type) -> Traits:
     by_protocol = layout.reduce_by_protocol
     if issubclass(cls, Proxy):
-        return Traits(Kind.PROXY, _stays)
+        return Traits(Kind.PROXY, stays)
     dynamic = is_dynamic(cls)
     if issubclass(cls, _DEFINITIONS):
-        return Traits(Kind.DEFINITION, _stays, dynamic)
+        return Traits(Kind.DEFINITION, stays, dynamic)
     if cls in _VALUES:
         return Traits(Kind.VALUE, _VALUES[cls])
     if (reducer := _OBJECTS.get(cls) or libraries.reducer_for(cls)) is not None:
-        return Traits(Kind.OBJECT, reducer, dynamic)
+        return Traits(Kind.VALUE if reducer in libraries.PARTS else Kind.OBJECT, reducer, dynamic)
     names, base = libraries.lineage(cls), layout.base_of(cls)
     if not names.isdisjoint(_PASSENGERS):
-        return Traits(Kind.PASSENGER, _stays)
+        return Traits(Kind.PASSENGER, stays)
     if not dynamic and not names.isdisjoint(_LEAVES):
         return Traits(Kind.LEAF, by_protocol)
-    if "numpy.ndarray" in names:
+    if "numpy.ndarray" in names or "numpy.void" in names:
         from nbray.cells.variables import arrays
 
+        if "numpy.void" in names:
+            return Traits(Kind.VALUE, arrays.reduce_row)
         return Traits(Kind.OBJECT, functools.partial(arrays.reduce_array, with_memory=True), dynamic)
     if "IPython.InteractiveShell" in names:
         return Traits(Kind.VALUE, lambda shell: Reduction(current_ipython, ()))
     if layout.is_plain_error(cls):
         return Traits(Kind.OBJECT, layout.reduce_error, dynamic)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO):
-        return Traits(Kind.OBJECT, _stays, dynamic)
+        return Traits(Kind.OBJECT, stays, dynamic)
     if base is not None and _has_only_bypassed_hooks(cls):
         if hasattr(cls, "__del__"):  # Each copy would run it.
-            return Traits(Kind.OBJECT, _stays, dynamic)
+            return Traits(Kind.OBJECT, stays, dynamic)
         simple = dynamic and base is object and all(_NOT_SIMPLE.isdisjoint(vars(owner)) for owner in cls.__mro__[:-1])
         guarded = (
             base is object
@@ -251,12 +264,10 @@ def _work_out(cls: type) -> Traits:
             dynamic,
             guarded=guarded,
         )
-    if issubclass(cls, enum.Enum) or (
-        base is None and not dynamic and cls.__hash__ not in (None, object.__hash__) and "numpy.void" not in names
-    ):  # type: ignore[comparison-overlap]
+    if issubclass(cls, enum.Enum) or (base is None and not dynamic and cls.__hash__ not in (None, object.__hash__)):  # type: ignore[comparison-overlap]
         return Traits(Kind.VALUE, by_protocol, dynamic)
     if base is None and hasattr(cls, "__next__") and not issubclass(cls, io.IOBase):
-        return Traits(Kind.OBJECT, _reduce_tool if cls.__module__ == "itertools" else by_protocol, dynamic, opaque=True)
+        return Traits(Kind.OBJECT, _reduce_iterator if cls.__name__ in _SIMPLE_ITERATORS else stays, opaque=True)
     return Traits(Kind.OBJECT, by_protocol, dynamic, opaque=base is None)
 
 
@@ -276,6 +287,8 @@ def reduce(value: Any, traits: Traits, *, linked: bool) -> Reduction:
     else:
         found = traits.reducer(value)
     if isinstance(found, Reduction):
+        if found.setter is None and hasattr(type(value), "__getattr__") and not hasattr(type(value), "__setstate__"):
+            return found._replace(setter=layout.set_plainly)  # Pickle would ask the empty object for `__setstate__`.
         return found
     module = pickle.whichmodule(value, found)  # type: ignore[attr-defined]
     if module != "__main__" and lookup(module, found) is value:
@@ -295,26 +308,29 @@ def reduce_definition(value: Any, namespace: dict[str, Any]) -> Reduction:
     return Reduction(types.ModuleType, (value.__name__,), dict(vars(value)), setter=definitions.update_attributes)
 
 
-_holds_nothing = set[type]()
+_travelling = set[type]()
 
 
-def holds_resource(value: Any, depth: int = 3) -> bool:
-    """Whether a library's object wraps a lock, a socket or the like, so that a copy of it would be no use."""
-    for part in (layout.dict_of(value) or {}).values():
-        cls = type(part)
-        if cls in layout.ATOMS or cls in _holds_nothing:
-            continue
-        traits = traits_of(cls)
-        if traits.guarded:
-            if depth and origin(part) is None and holds_resource(part, depth - 1):
-                return True
-        elif (traits.opaque or traits.reducer is _stays) and traits.kind is Kind.OBJECT and origin(part) is None:
-            try:
-                reduce(part, traits, linked=False)
-            except Exception:
-                return True
-            _holds_nothing.add(cls)
+def is_resource(value: Any, depth: int = 4) -> bool:
+    """Whether it is a lock, a socket or the like, or a library's object around one, of which a copy would be no use."""
+    cls = type(value)
+    if cls in layout.ATOMS or cls in _travelling:
+        return False
+    traits = traits_of(cls)
+    if traits.guarded:
+        parts = (layout.dict_of(value) or {}).values() if depth else ()
+        return any(is_resource(part, depth - 1) and origin(part) is None for part in parts)
+    if traits.kind is Kind.OBJECT and (traits.opaque or traits.reducer is stays):
+        try:
+            reduce(value, traits, linked=False)
+        except Exception:
+            return True
+        _travelling.add(cls)
     return False
+
+
+def is_mutable(value: Any) -> bool:
+    return traits_of(type(value)).kind in (Kind.OBJECT, Kind.SIMPLE) and not isinstance(value, layout.IMMUTABLE_BASES)
 
 
 _indexes: dict[str, tuple[int, dict[int, str]]] = {}
@@ -358,6 +374,8 @@ def origin(value: Any) -> Reduction | None:
         homes = [value.__module__, getattr(value, "__globals__", {}).get("__name__")]
     elif callable(value) and not is_dynamic(cls):
         homes.append((layout.dict_of(value) or {}).get("__module__"))
+    if not issubclass(cls, type | types.FunctionType) and not callable(value):
+        homes = [home for home in homes if not is_users(str(home))]  # The data of the user's modules does travel.
     for home in homes:
         while isinstance(home, str) and home:
             if (name := _name_in(home, value)) is not None and not _is_notebooks(value):

@@ -5,6 +5,7 @@ exists. All others are private parts of exactly one record: nothing can tell if 
 aliases and in-place changes are kept for every type, and a million small objects cost one pickle, not a million.
 """
 
+import contextlib
 import io
 import pickle
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 from xxhash import xxh3_128, xxh3_128_digest
 
 from nbray.cells.names import NOTHING, Names, of_code
-from nbray.cells.variables import layout, libraries, memory, proxies, reducers
+from nbray.cells.variables import caches, layout, libraries, memory, proxies, reducers
 from nbray.cells.variables.definitions import is_importable, lookup
 from nbray.cells.variables.heap import Entry, Heap
 from nbray.cells.variables.layout import ATOMS, CannotTravelError, Reduction, is_constant
@@ -31,6 +32,7 @@ _CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 _SMALL = 1 << 12
 _OUT_OF_BAND = 1 << 16
 _LONG = 10_000
+_NAN = pickle.dumps(float("nan"), 2)[2:-1]
 _CROWD = 1_000
 _DEEP = 48  # Pickle recurses, so a longer chain is cut into records.
 
@@ -76,22 +78,21 @@ class Scan:
     def value(self, value: Any, *, linked: bool = False) -> Value:
         """A variable's value. With `linked`, it gets a uid whatever it is, so that it can be left behind."""
         cls = type(value)
-        if cls in ATOMS and _is_small(value):
-            return Link(self.link(value, self.heap.add(value, findable=False))) if linked else value  # type: ignore[no-any-return]
-        if (entry := self.heap.find(value)) is not None:
+        is_atom = cls in ATOMS and _is_small(value)
+        if is_atom and not linked and value == value:  # A NaN is known by its identity.
+            return value  # type: ignore[no-any-return]
+        if not is_atom and (entry := self.heap.find(value)) is not None:
             return Link(self.link(value, entry))
         kind = self.traits(cls).kind
         if kind is Kind.PROXY:
             return Link(value._nbray_uid)
-        if self._is_copied(value, kind) and not linked:
-            try:
+        record = None
+        if is_atom or self._is_copied(value, kind):
+            with contextlib.suppress(Exception):  # With a uid it can have a stand-in.
                 record = self._pack(0, value, Reduction(reducers.same, (value,)))
-            except Exception:
-                pass  # With a uid it can have a stand-in.
-            else:
-                if not record.children and record.size < _SMALL:
-                    return record
-        return Link(self.link(value, self.heap.add(value, findable=not self._is_imported(value, kind))))
+        if record is None or record.children or record.size > 2 * _SMALL:
+            return Link(self.link(value))
+        return Link(self.link(value, self.heap.add(value, findable=False))) if linked else record
 
     def bindings(self, values: Mapping[str, Any], linked: Iterable[str] = ()) -> Bindings:
         groups: dict[int, list[str]] = {}
@@ -160,6 +161,11 @@ class Scan:
             reduction = survey.of_object(value, first=first)
             data = reducers.memory_of(value)
         body, children = survey.dump(reduction)
+        if _NAN in body.data:  # `x is np.nan`, and `nan in values`, hold only for that very object.
+            survey.links |= {
+                id(sys.modules[name].nan): f"{name} nan" for name in ("math", "numpy") if name in sys.modules
+            }
+            body, children = survey.dump(reduction)
         digest, size = xxh3_128(body.data), len(body.data)
         for buffer in body.buffers:
             digest.update(raw := buffer.raw())
@@ -171,7 +177,9 @@ class Scan:
             chunks = memory.whole(data, self._hashes.get(uid))
             digest.update(b"".join(chunks.hashes))
             size += len(data)
-        definition = issubclass(type(value), type | types.FunctionType)
+        definition = (
+            issubclass(type(value), type | types.FunctionType) or reduction.maker is caches.make_cached_function
+        )
         return Record(
             uid,
             proxies.label(type(value)),
@@ -218,7 +226,7 @@ class _Survey:
         traits = self.scan.traits(cls)
         if traits.kind is Kind.LEAF or traits.kind is Kind.PASSENGER:
             return self.of_parts(Reduction(reducers.same, (value,)), skip=value)
-        if first and traits.guarded and reducers.holds_resource(value):
+        if first and traits.guarded and reducers.is_resource(value):
             raise CannotTravelError("it holds something that belongs to its process")
         if not traits.opaque and traits.kind is not Kind.VALUE:  # Or a change to a part could not be made in place.
             self.note_private(value)
@@ -283,10 +291,10 @@ class _Survey:
             self.links[id(value)] = value._nbray_uid
         elif traits.kind is Kind.PASSENGER:
             self.carry(value)
-        elif traits.kind is not Kind.VALUE and (not alone or (traits.guarded and reducers.holds_resource(value))):
+        elif traits.kind is not Kind.VALUE and (not alone or (traits.guarded and reducers.is_resource(value))):
             self.share(value)
         else:
-            if traits.kind is not Kind.VALUE:
+            if alone:
                 self.note_private(value)
             try:
                 self.inline(value, reducers.reduce(value, traits, linked=False))

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names
-from nbray.cells.variables import ambient, figures, memory, modules, namespace, proxies
+from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap, closure
+from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.interface import Ask, VariableError
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
@@ -83,10 +84,15 @@ class ShellVariables:
                 bindings[name] = self._jobs[serial][name]
                 if entry := self._heap.find(bindings[name]):
                     run.working.add(entry.uid)
-        run.known = self._own | {name: value for name, value in bindings.items() if value is not MISSING}
+        run.known = self._own | bindings | dict.fromkeys(filter(attachments.is_attachment, update.absent), MISSING)
         for name in self._namespace.keys() - run.known.keys() - namespace.OF_THE_MODULE:
             del self._namespace[name]
-        self._namespace.update(run.known)
+        for name, value in run.known.items():
+            attachments.bind(self._namespace, name, value)
+        for name in update.unshared:
+            if entry := self._heap.find(run.known.pop(name, None)):
+                run.dropped.append(entry.uid)
+                self._forget(run, [entry.uid])
         run.applied = True
         return values
 
@@ -101,6 +107,8 @@ class ShellVariables:
         if update.behind:
             records = [record for record in records if update.behind.delivered.get(record.uid) not in self._jobs]
         self._outlines |= {record.uid: record for record in records if record.outline}
+        if records:
+            attachments.adopt(self._heap, update.bindings, {record.uid: record for record in records})
         load = Load(self._heap, records)
         self._release(update.released)
         run.dropped += load.failed
@@ -110,7 +118,7 @@ class ShellVariables:
         run.shared |= set(update.working).difference(update.remote_only)
         run.absent.update(update.absent)
         if update.modules or len(sys.modules) != loaded:
-            self._modules.catch_up()
+            catch_up(self._modules.waiting)
         if len(sys.modules) != loaded:  # The kernel's filters already show what these imports do to them.
             sys.modules["warnings"].filters[:] = filters
         return bindings, values
@@ -151,11 +159,14 @@ class ShellVariables:
 
     def _changes(self, run: _Run, names: Iterable[str] | None) -> dict[str, Any]:
         now = self._namespace
+        if names is None:
+            attached = attachments.assigned(run.update.assigns, now) | attachments.of_modules(run.update.imports)
+            names = [*now, *run.known.keys() - now.keys(), *attached]
         changes = {
             name: value
-            for name in ([*now, *run.known.keys() - now.keys()] if names is None else names)
-            if (value := now.get(name, MISSING)) is not run.known.get(name, MISSING)
-            and type(name) is str
+            for name in names
+            if type(name) is str
+            and (value := attachments.value_in(now, name)) is not run.known.get(name, MISSING)
             and name not in namespace.OF_THE_MODULE
             and not namespace.is_history(name)
             and not (name in self._own and value is self._own[name])
@@ -198,7 +209,7 @@ class ShellVariables:
         scan.finish()
         shipment = Shipment(scan, run.shared, borrowing=not update.job)
         for group, value in bindings:
-            if not set(group).isdisjoint(update.fetch):
+            if not set(group).isdisjoint(update.fetch) or any(map(attachments.is_attachment, group)):
                 shipment.offer(value, math.inf)
             elif set(group).isdisjoint(update.keep):
                 shipment.offer(value)
@@ -251,7 +262,7 @@ class ShellVariables:
         name = error.name or str(error).partition("'")[2].partition("'")[0]
         if name in run.unloadable:
             error.add_note(str(_cannot_load(f"`{name}`", run.unloadable[name])))
-        elif name.isidentifier() and name not in run.absent and name not in run.known and not run.update.optional:
+        elif name.isidentifier() and name not in run.absent and name not in run.known:
             error.add_note(
                 f"Only what a cell is seen to read is sent. If the notebook has `{name}`, add `--in {name}`."
             )
@@ -275,9 +286,9 @@ class ShellVariables:
         """An update in the middle of a cell, whose own bindings are newer than any that the kernel knows."""
         bindings, values = self._apply(run, update)
         for name, value in (bindings | {name: MISSING for name in update.absent if name not in self._own}).items():
-            if self._namespace.get(name, MISSING) is run.known.get(name, MISSING):
+            if attachments.value_in(self._namespace, name) is run.known.get(name, MISSING):
                 run.known[name] = value
-                self._namespace.pop(name, None) if value is MISSING else self._namespace.update({name: value})
+                attachments.bind(self._namespace, name, value)
         return values
 
     def _export(self, request: Export) -> Report:

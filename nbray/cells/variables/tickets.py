@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nbray.cells.names import Names
+from nbray.cells.names import NOTHING, Names
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import closure
 from nbray.cells.variables.interface import Outcome
@@ -24,7 +24,7 @@ class Ticket:
     request: Any = None
     """For `ShellVariables.begin`. It points into live arrays: submit it at once."""
     source: str = ""
-    names: Names = Names()
+    names: Names = NOTHING
     checked: set[str] = field(default_factory=set)
     fetch: frozenset[str] = frozenset()
     roots: dict[str, Uid] = field(default_factory=dict)

@@ -1,0 +1,120 @@
+"""The notebook's state that hangs on modules and on importable classes, carried as variables with special names.
+
+There are two kinds: what a cell has assigned there (`pd.DataFrame.describe2 = f`, `warnings.warn = ignore`), and the
+data of the user's own modules. The name of `pandas.DataFrame.describe2` is `pandas:DataFrame:describe2`.
+"""
+
+import contextlib
+import sys
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from nbray.cells.variables import modules, proxies, reducers
+from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
+from nbray.cells.variables.heap import Heap
+from nbray.cells.variables.messages import Bindings, Link, Record, Uid
+from nbray.cells.variables.namespace import MISSING
+
+_SMALL_PACKAGE = 25
+
+
+def is_attachment(name: str) -> bool:
+    return ":" in name
+
+
+def _owner(name: str) -> tuple[Any, str]:
+    module, qualname, attribute = name.split(":")
+    try:
+        return lookup(module, qualname), attribute
+    except Exception:  # This side lacks the module, or importing it fails.
+        return None, attribute
+
+
+def _get(name: str) -> Any:
+    owner, attribute = _owner(name)
+    if isinstance(owner, type):
+        return vars(owner).get(attribute, MISSING)
+    return MISSING if owner is None else getattr(owner, attribute, MISSING)
+
+
+def value_in(namespace: dict[str, Any], name: str) -> Any:
+    """The value of a variable or an attachment, or `MISSING`."""
+    return _get(name) if ":" in name else namespace.get(name, MISSING)
+
+
+def bind(namespace: dict[str, Any], name: str, value: Any) -> None:
+    """`MISSING` deletes."""
+    if ":" not in name:
+        namespace.pop(name, None) if value is MISSING else namespace.__setitem__(name, value)
+    elif _get(name) is not value:
+        owner, attribute = _owner(name)
+        with contextlib.suppress(AttributeError):
+            delattr(owner, attribute) if value is MISSING else setattr(owner, attribute, value)
+
+
+def _name(owner: Any, attribute: str) -> str | None:
+    if issubclass(type(owner), types.ModuleType):
+        is_shared = is_importable_module(owner) and owner is not sys  # Its streams and hooks are the process's own.
+        return f"{owner.__name__}::{attribute}" if is_shared else None
+    if issubclass(type(owner), type) and is_importable(owner):
+        return f"{owner.__module__}:{owner.__qualname__}:{attribute}"
+    return None
+
+
+def assigned(paths: Iterable[str], namespace: dict[str, Any]) -> set[str]:
+    """Those of these assignments' targets, such as `pd.DataFrame.x`, that are attachments."""
+    names = set[str | None]()
+    for path in paths:
+        first, *steps, attribute = path.split(".")
+        owner = namespace.get(first)
+        for step in steps:
+            owner = getattr(owner, step, None) if issubclass(type(owner), type | types.ModuleType) else None
+        names.add(_name(owner, attribute))
+    if pandas := sys.modules.get("pandas"):
+        for owner in (pandas.DataFrame, pandas.Series, pandas.Index):
+            for attribute in owner._accessors:
+                if getattr(getattr(vars(owner).get(attribute), "_accessor", None), "__module__", "") == "__main__":
+                    names.add(_name(owner, attribute))
+    return {name for name in names if name is not None}
+
+
+def of_modules(needed: Iterable[str]) -> set[str]:
+    """The data of those of these modules that are the user's, and of the user's modules that they lead to."""
+    todo = [name for dotted in needed for name in (dotted, dotted.rpartition(".")[0]) if modules.is_users(name)]
+    direct, seen, names = set(todo), set[str](), set[str]()
+    while todo:
+        module = sys.modules.get(todo.pop())
+        if module is None or module.__name__ in seen or (len(seen) > _SMALL_PACKAGE and module.__name__ not in direct):
+            continue
+        seen.add(module.__name__)
+        for attribute, value in list(vars(module).items()):
+            cls = type(value)
+            if issubclass(cls, types.ModuleType | types.FunctionType | type):
+                home = value.__name__ if issubclass(cls, types.ModuleType) else value.__module__
+                todo += [home] if isinstance(home, str) and modules.is_users(home) else []
+            elif not attribute.startswith("__") and _is_data(value):
+                names.add(f"{module.__name__}::{attribute}")
+    return names
+
+
+def _is_data(value: Any) -> bool:
+    """Not a lock or a connection, of which each process keeps its own, and not something that is only ever called."""
+    traits = reducers.traits_of(type(value))
+    if traits.kind is reducers.Kind.PROXY or (callable(value) and not modules.is_users(type(value).__module__)):
+        return False
+    if type(value).__module__ in ("typing", "__future__") or reducers.origin(value) is not None:
+        return False
+    return is_dynamic(type(value)) or not reducers.is_resource(value)
+
+
+def adopt(heap: Heap, bindings: Bindings, records: dict[Uid, Record]) -> None:
+    """Let an arriving object be the one that the module made here on import, to which its code may already refer."""
+    for names, value in bindings:
+        if type(value) is Link and value.uid in records and heap.get(value.uid) is None:
+            for name in filter(is_attachment, names):
+                own, record = _get(name), records[value.uid]
+                alike = proxies.label(type(own)) == record.type and record.body is not None and not record.definition
+                if alike and own is not MISSING and heap.find(own) is None and reducers.is_mutable(own):
+                    heap.add(own, value.uid)
+                    break

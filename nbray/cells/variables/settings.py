@@ -1,0 +1,276 @@
+"""The table of ambient state: for each setting, how to read it and how to set it."""
+
+import copy
+import functools
+import linecache
+import logging
+import pickle
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+MACHINE = re.compile(
+    r"(PATH|HOME|USER|PWD|OLDPWD|TMPDIR|TERM|CLICOLOR.*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHON(PATH|HOME)|VIRTUAL_ENV"
+    r"|.*_VISIBLE_DEVICES|(LD|DYLD|NBRAY|RAY|JPY|PYDEVD|KMP|CONDA)_.*)"
+)
+"""The environment variables that describe the machine, and never follow."""
+_OWN_RC = ("backend", "backend_fallback", "interactive")
+
+
+class Setting(NamedTuple):
+    module: str
+    read: Callable[[Any], Any]
+    """Given the module, returns something that `==` compares quickly. It runs around every cell."""
+    write: Callable[[Any, Any, Any], object]
+    """Given the module, an item's key and its value."""
+    items: Callable[[Any, Any], dict[Any, Any]] = lambda module, state: {None: state}
+    keep: Callable[[Any], Any] = lambda state: state
+    """Makes what `read` returned safe from later changes."""
+    remove: Callable[[Any, Any], object] = lambda module, key: None
+
+
+def _numpy_random(module: Any) -> Any:
+    state = module.get_state(legacy=False)
+    inner = state["state"]
+    return {**state, "state": {**inner, "key": inner["key"].tobytes()}} if "key" in inner else pickle.dumps(state)
+
+
+def _set_numpy_random(module: Any, key: None, state: dict[str, Any]) -> None:
+    if type(module.get_bit_generator()).__name__ != state["bit_generator"]:
+        module.set_bit_generator(getattr(module, state["bit_generator"])())
+    module.set_state(state)
+
+
+def _flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in tree.items():
+        flat.update(_flatten(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value})
+    return flat
+
+
+def _copy_tree(tree: Any) -> Any:
+    return {key: _copy_tree(value) for key, value in tree.items()} if type(tree) is dict else tree
+
+
+def _set_pandas_option(module: Any, key: str, value: Any) -> None:
+    if _flatten(module._config.config._global_config).get(key, value) != value:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            module.set_option(key, value)
+
+
+def _set_print_options(module: Any, key: None, options: dict[str, Any]) -> None:
+    module.set_printoptions(**options)
+
+
+class _Category(type):
+    """Stands for a warning class in a filter, without importing it."""
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return any((base.__module__, base.__qualname__) == (cls.__module__, cls.__qualname__) for base in other.__mro__)
+
+
+@functools.cache
+def _category(module: str, qualname: str) -> type:
+    found = vars(sys.modules[module]).get(qualname) if module in sys.modules and module != "__main__" else None
+    return found or _Category(qualname.rpartition(".")[2], (Warning,), {"__module__": module, "__qualname__": qualname})
+
+
+def _filters(module: Any, filters: list[Any]) -> dict[None, Any]:
+    return {
+        None: [
+            (action, text, (kind.__module__, kind.__qualname__), *rest)
+            for action, text, kind, *rest in filters
+            if isinstance(kind, type)
+        ]
+    }
+
+
+def _set_filters(module: Any, key: None, filters: list[Any]) -> None:
+    module.resetwarnings()
+    module.filters[:] = [(action, text, _category(*kind), *rest) for action, text, kind, *rest in filters]
+
+
+def _decimal_context(module: Any) -> Any:
+    context = module.getcontext()
+    return repr(context)
+
+
+def _set_path(module: Any, key: None, path: list[str]) -> None:
+    module.path[:] = path
+
+
+def _as_items(module: Any, state: Any) -> dict[Any, Any]:
+    return dict(state)
+
+
+class _Stream:
+    """Whatever `sys.stdout` or `sys.stderr` is at the time."""
+
+    def __init__(self, name: str) -> None:
+        self.which = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(getattr(sys, self.which), name)
+
+
+def _handler(handler: Any) -> tuple[Any, ...] | None:
+    """A plain handler that writes to a standard stream or a file, as data."""
+    if type(handler) is logging.FileHandler:
+        target = handler.baseFilename
+    elif type(handler) is logging.StreamHandler and type(handler.stream) is _Stream:
+        target = handler.stream.which
+    elif type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
+        target = "stdout" if handler.stream is sys.stdout else "stderr"
+    else:
+        return None
+    return target, handler.level, handler.formatter
+
+
+def _loggers(module: Any) -> list[Any]:
+    root = logging.root
+    return [
+        (logger.name, logger.level, logger.propagate, [(each, each.level, each.formatter) for each in logger.handlers])
+        for logger in (root, *root.manager.loggerDict.values())
+        if type(logger) is not logging.PlaceHolder and (logger.level or logger.handlers)  # type: ignore[union-attr]
+    ] + [root.manager.disable]
+
+
+def _logger_items(module: Any, state: list[Any]) -> dict[Any, Any]:
+    items: dict[Any, Any] = {None: state[-1]}
+    for name, level, propagate, handlers in state[:-1]:
+        # A library sets up its own handlers when it is imported.
+        is_notebooks = name == "__main__" or name.partition(".")[0] not in sys.modules
+        plain = [spec for handler, _, _ in handlers if (spec := _handler(handler))]
+        if not name.startswith(("IPKernelApp", "ray", "nbray")):
+            items[name] = (level, propagate, plain if is_notebooks else None)
+    return items
+
+
+def _set_logger(module: Any, name: str | None, state: Any) -> None:
+    if name is None:
+        return logging.disable(state)
+    logger = logging.getLogger(name)
+    level, propagate, handlers = state
+    logger.setLevel(level)
+    if handlers is not None:
+        logger.propagate = propagate
+        old = [handler for handler in logger.handlers if _handler(handler)]
+        logger.handlers = [handler for handler in logger.handlers if handler not in old]
+        for target, level, formatter in handlers:
+            handler = next((each for each in old if _handler(each)[0] == target and each not in logger.handlers), None)  # type: ignore[index]
+            if handler is None:
+                is_stream = target in ("stdout", "stderr")
+                handler = logging.StreamHandler(_Stream(target)) if is_stream else logging.FileHandler(target)
+            handler.level, handler.formatter = level, formatter
+            logger.addHandler(handler)
+    return None
+
+
+def _colormaps(matplotlib: Any, count: int) -> dict[str, Any]:
+    """Those that a cell names. A library that registers its own would find them taken."""
+    registry = matplotlib.colormaps
+    added = registry._cmaps.keys() - registry._builtin_cmaps
+    cells = [entry[2] for entry in list(linecache.cache.values()) if added and len(entry) == 4 and entry[1] is None]
+    text = "".join("".join(lines) for lines in cells if any("register" in line or "Colormap" in line for line in lines))
+    return {name: registry._cmaps[name] for name in added if re.search(f"[\"']{re.escape(name)}[\"']", text)}
+
+
+def _html_counters(module: str) -> Setting:
+    """scikit-learn numbers the elements of its diagrams, and two with one id on a page open each other."""
+    return Setting(
+        module,
+        lambda html: {name: each.count for name, each in vars(html).items() if name.endswith("_ID_COUNTER")},
+        lambda html, name, count: setattr(getattr(html, name), "count", count),
+        _as_items,
+    )
+
+
+SETTINGS: dict[str, Setting] = {
+    "environ": Setting(
+        "os",
+        lambda os: os.environ._data,
+        lambda os, key, value: os.environ.__setitem__(key, value),
+        lambda os, state: {key: value for key, value in os.environ.items() if not MACHINE.fullmatch(key)},
+        dict,
+        lambda os, key: os.environ.pop(key, None),
+    ),
+    "path": Setting("sys", lambda sys: sys.path, _set_path, keep=list),
+    "recursion": Setting(
+        "sys", lambda sys: sys.getrecursionlimit(), lambda sys, _, limit: sys.setrecursionlimit(limit)
+    ),
+    "random": Setting("random", lambda random: random.getstate(), lambda random, _, state: random.setstate(state)),
+    "warnings": Setting("warnings", lambda warnings: warnings.filters, _set_filters, _filters, list),
+    "decimal": Setting(
+        "decimal",
+        _decimal_context,
+        lambda decimal, _, context: decimal.setcontext(context),
+        lambda decimal, _: {None: decimal.getcontext()},
+    ),
+    "numpy.random": Setting(
+        "numpy.random", _numpy_random, _set_numpy_random, lambda random, _: {None: random.get_state(legacy=False)}
+    ),
+    "numpy.print": Setting(
+        "numpy",
+        lambda numpy: numpy.get_printoptions(),
+        _set_print_options,
+        lambda _, options: {None: {key: value for key, value in options.items() if key != "override_repr" or value}},
+    ),
+    "numpy.errors": Setting("numpy", lambda numpy: numpy.geterr(), lambda numpy, _, errors: numpy.seterr(**errors)),
+    "pandas": Setting(
+        "pandas",
+        lambda pandas: pandas._config.config._global_config,
+        _set_pandas_option,
+        lambda _, tree: _flatten(tree),
+        _copy_tree,
+    ),
+    "rcParams": Setting(
+        "matplotlib",
+        lambda matplotlib: dict.items(matplotlib.rcParams),
+        lambda matplotlib, key, value: (
+            dict.__setitem__(matplotlib.rcParams, key, value) if key in matplotlib.rcParams else None
+        ),
+        lambda _, items: {key: value for key, value in items if key not in _OWN_RC},
+        lambda items: {key: copy.copy(value) if type(value) is list else value for key, value in items}.items(),
+    ),
+    "colours": Setting(
+        "matplotlib",
+        lambda matplotlib: [matplotlib.colors._colors_full_map[code] for code in "bgrcmyk"],
+        lambda matplotlib, _, colours: [
+            matplotlib.colors._colors_full_map.__setitem__(*pair) for pair in zip("bgrcmyk", colours, strict=True)
+        ],
+    ),
+    "sklearn": Setting(
+        "sklearn",
+        lambda sklearn: sklearn.get_config(),
+        lambda sklearn, key, value: sklearn.set_config(**{key: value}),
+        _as_items,
+    ),
+    "sklearn.html": _html_counters("sklearn.utils._repr_html.estimator"),
+    "colormaps": Setting(
+        "matplotlib",
+        lambda matplotlib: len(matplotlib.colormaps),
+        lambda matplotlib, name, colormap: matplotlib.colormaps._cmaps.update({name: colormap}),
+        _colormaps,
+    ),
+    "logging": Setting(
+        "logging",
+        _loggers,
+        _set_logger,
+        _logger_items,
+        remove=lambda logging, name: _set_logger(logging, name, (0, True, [])),
+    ),
+    "torch.random": Setting(
+        "torch",
+        lambda torch: torch.get_rng_state().numpy().tobytes(),
+        lambda torch, _, state: torch.set_rng_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
+    ),
+    "torch.dtype": Setting(
+        "torch", lambda torch: torch.get_default_dtype(), lambda torch, _, dtype: torch.set_default_dtype(dtype)
+    ),
+    "torch.grad": Setting(
+        "torch", lambda torch: torch.is_grad_enabled(), lambda torch, _, on: torch.set_grad_enabled(on)
+    ),
+}
