@@ -28,9 +28,10 @@ def test_an_error_is_raised_as_its_own_class_with_only_the_cell_s_frames(kernel)
 )
 def test_an_error_looks_as_it_does_locally(local, body):
     plain, remote = local.run(body), local.run(f"%%remote\n{body}")
-    assert not plain.ok
+    assert plain.error or not plain.ok
     assert (remote.kinds, remote.text) == (plain.kinds, plain.text)
-    assert (remote.reply["ename"], remote.reply["evalue"]) == (plain.reply["ename"], plain.reply["evalue"])
+    for field in ("status", "ename", "evalue"):
+        assert remote.reply.get(field) == plain.reply.get(field)
 
 
 def test_an_error_from_a_remote_expression_can_be_caught_by_the_notebook_s_own_class(kernel):

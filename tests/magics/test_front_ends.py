@@ -71,7 +71,7 @@ def test_terminal_ipython(environment, tmp_path):
         enter(2, "x = 20")
         enter(3, "%%remote\ny = x + 1\nprint('a' + 'b')\ny * 2\n", "ab", out(3, 42))
         enter(4, "_ + y", out(4, 63))
-        enter(5, "%%remote\n1 / 0\n", "ZeroDivisionError: division by zero")
+        enter(5, "%%remote\n1 / 0\n", f"ZeroDivisionError{COLOURS}: division by zero")
         enter(6, "%%remote\nprint('sleep' + 'ing'); __import__('time').sleep(600)\n", "sleeping")
         terminal.sendintr()
         terminal.expect_exact("KeyboardInterrupt")
