@@ -141,7 +141,9 @@ class ActorHandle(Generic[T]):
         return hash(self._actor_id.id)
 
     def __repr__(self) -> str:
-        return f"Actor({self._nbray_interface.name}, {self._actor_id.hex()})"
+        methods = [name for name in self._nbray_interface.methods if not name.startswith("_")]
+        listed = f", methods: {', '.join(methods[:8])}{', …' * (len(methods) > 8)}" if methods else ""
+        return f"Actor({self._nbray_interface.name}, {self._actor_id.hex()}{listed})"
 
 
 def _is_async(function: object) -> bool:

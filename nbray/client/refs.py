@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from nbray.client import context
-from nbray.wire.records import ObjectId, Outcome
+from nbray.wire.records import Failure, ObjectId, Outcome
 from nbray.wire.serialization import note_ref
+from nbray.wire.units import format_size
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -78,8 +79,21 @@ class ObjectRef(Generic[T_co]):
 
         return asyncio.wrap_future(self.future()).__await__()
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return f"ObjectRef({self.hex()})"
+
+    def __repr__(self) -> str:
+        """With what this process has already heard of the value. `str` never changes."""
+        outcome = self.slot.outcome
+        if self.client.lost is not None:
+            state = "disconnected"
+        elif outcome is None:
+            state = "pending" if self.slot.watched else ""
+        elif isinstance(outcome, Failure):
+            state = "cancelled" if outcome.kind == "TaskCancelledError" else f"failed: {outcome.source or outcome.kind}"
+        else:
+            state = f"ready: {outcome.kind}, {format_size(outcome.size)}"
+        return f"ObjectRef({self.hex()}, {state})" if state else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not note_ref(self):

@@ -19,10 +19,6 @@ from nbray.wire.records import ID_BITS, Failure, Needs, ObjectId, Payload, Sessi
 from nbray.wire.rows import hex_id, worker_id
 
 
-def size_of(value: Payload) -> int:
-    return sum(value.blob.sizes) if value.blob else len(value.data) + sum(map(len, value.buffers))
-
-
 class Tables:
     def __init__(
         self,
@@ -108,7 +104,7 @@ class Tables:
         """The size and id of each value: not functions, actors, groups or the blobs inside payloads."""
         groups = self._tasks.groups
         return [
-            (size_of(found.outcome), id)
+            (found.outcome.size, id)
             for id, found in self._objects.table.items()
             if type(found.outcome) is Payload and found.on_free is None and id not in groups
             if found.creator is not None and found.creator.session is session
@@ -128,7 +124,7 @@ class Tables:
             yield rows.ObjectRow(
                 id=hex_id(id),
                 type=value.kind,
-                size=size_of(value),
+                size=value.size,
                 where=where,  # type: ignore[arg-type]
                 maker=found.maker,
                 task=hex_id(found.task) if found.task else None,

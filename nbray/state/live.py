@@ -1,16 +1,18 @@
-"""What the widgets stand on: reports that the server pushes, and the actions of their buttons, all by hex id."""
+"""What the widgets stand on: reports that the server pushes, and the actions of their buttons, all by hex id.
+
+Each takes its client, since a widget only looks on: it must never be what makes a connection.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from nbray.api.connection import connected
+from nbray.client.client import Client
 from nbray.state.naming import add_names
-from nbray.state.queries import inspect
 from nbray.wire import rows
 from nbray.wire.errors import to_exception
-from nbray.wire.messages import Cancel, Follow, Free, Reply, Topic, Unsubscribe
+from nbray.wire.messages import Cancel, Follow, Free, Inspect, Question, Reply, Topic, Unsubscribe
 
 REPORTS: dict[Topic, Any] = {
     "tasks": rows.TaskReport,
@@ -20,9 +22,8 @@ REPORTS: dict[Topic, Any] = {
 }
 
 
-def report(topic: Topic, limit: int) -> Any:
+def report(client: Client, topic: Topic, limit: int) -> Any:
     """One report, with at most `limit` rows."""
-    client = connected()
     made: Any = client.ask(Follow(topic, limit, once=True), REPORTS[topic])
     add_names(client, getattr(made, "tasks", None) or getattr(made, "objects", ()))
     return made
@@ -34,8 +35,8 @@ class Subscription:
     `on_change` runs on the link's thread, so it must only wake another, which then reads `latest()`.
     """
 
-    def __init__(self, topic: Topic, limit: int, on_change: Callable[[], None]) -> None:
-        self._client, self._request, self._on_change = connected(), Follow(topic, limit), on_change
+    def __init__(self, client: Client, topic: Topic, limit: int, on_change: Callable[[], None]) -> None:
+        self._client, self._request, self._on_change = client, Follow(topic, limit), on_change
         self._reply: Reply | None = None
         self._client.follow(self._request, self._receive)
 
@@ -58,14 +59,14 @@ class Subscription:
         self._client.send_quietly(Unsubscribe(self._request.request))
 
 
-def cancel_task(id: str) -> None:
-    connected().send(Cancel(int(id, 16), force=False, recursive=True))
+def cancel_task(client: Client, id: str) -> None:
+    client.send(Cancel(int(id, 16), force=False, recursive=True))
 
 
-def free_object(id: str) -> None:
-    connected().ask(Free([int(id, 16)]), None)
+def free_object(client: Client, id: str) -> None:
+    client.ask(Free([int(id, 16)]), None)
 
 
-def restart_worker(id: str) -> None:
-    """Kills it. Its task is retried, or its actor restarted, as far as their options allow."""
-    inspect(id, "restart")
+def ask_worker(client: Client, id: str, question: Question) -> str:
+    """A restart kills it. Its task is retried, or its actor restarted, as far as their options allow."""
+    return client.ask(Inspect(id, question), str)

@@ -57,6 +57,10 @@ class Payload(Record, tag=0):
     kind: str = ""
     """The value's type, for tables."""
 
+    @property
+    def size(self) -> int:
+        return sum(self.blob.sizes) if self.blob else len(self.data) + sum(map(len, self.buffers))
+
 
 class Failure(Record, tag=1):
     """Why there is no value."""

@@ -5,6 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import nbray
+from nbray.api.connection import connected
 from nbray.state import live
 from tests.kernels import Kernel
 from tests.servers import serve, wait_until
@@ -40,16 +41,16 @@ def test_a_stack_can_be_read_while_c_code_holds_the_gil(private):
 def test_reports_are_pushed_until_the_subscription_is_closed(connect):
     connect()
     pushes = []
-    subscription = live.Subscription("tasks", 10, lambda: pushes.append(1))
+    subscription = live.Subscription(connected(), "tasks", 10, lambda: pushes.append(1))
     nbray.get(nbray.remote(abs).remote(1))
     wait_until(lambda: (report := subscription.latest()) and [row.finished for row in report.functions] == [1])
     subscription.close()
     nbray.get(nbray.remote(abs).remote(1))
     count = len(pushes)
-    assert live.report("tasks", 10).functions[0].finished == 2 and len(pushes) == count
+    assert live.report(connected(), "tasks", 10).functions[0].finished == 2 and len(pushes) == count
     ref = nbray.put(bytes(100_000))
-    assert [row.id for row in live.report("objects", 1).objects] == [ref.hex()]
-    assert len(live.report("timeline", 10).tasks) == 2 and live.report("workers", 10).workers
+    assert [row.id for row in live.report(connected(), "objects", 1).objects] == [ref.hex()]
+    assert len(live.report(connected(), "timeline", 10).tasks) == 2 and live.report(connected(), "workers", 10).workers
 
 
 def test_rows_use_the_notebooks_names_for_variables_and_cells():
