@@ -1,11 +1,13 @@
 """`put`, `get`, `get_object`, `wait`, `cancel` and `free`."""
 
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from nbray.api.arguments import unpicklable
 from nbray.api.connection import connected
 from nbray.api.generators import ObjectRefGenerator
+from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Slot, Stream
 from nbray.exceptions import GetTimeoutError, ObjectLostError
@@ -99,6 +101,7 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
         raise ValueError(f"get takes an ObjectRef or a list of them, and was given {type(object_refs).__name__}.")
     refs = object_refs if several else [object_refs]
     slots = [_slot(client, ref, "get") for ref in refs]
+    deadline = None if timeout is None else time.monotonic() + timeout
     if not (several and any(type(slot.outcome) is Failure for slot in slots)):
         client.wait(slots, 0, _seconds(timeout), eager=True)
     unready = 0
@@ -110,7 +113,11 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     if unready:
         what = f"{unready:,} of {len(refs):,} objects are" if several else "the object is"
         raise GetTimeoutError(f"Get timed out: {what} not ready after {timeout:g} s. The work goes on.")
-    values = [client.unpack(slot.outcome) for slot in slots]  # type: ignore[arg-type]
+    try:
+        context.deadline.set(deadline)
+        values = [client.unpack(slot.outcome) for slot in slots]  # type: ignore[arg-type]
+    finally:
+        context.deadline.set(None)
     return values if several else values[0]
 
 

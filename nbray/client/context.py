@@ -61,6 +61,9 @@ worker: Worker | None = None
 
 running = ContextVar[Call | None]("nbray_call", default=None)
 
+deadline = ContextVar[float | None]("nbray_deadline", default=None)
+"""Of a `get`, by the monotonic clock. A download may outlast it, but a wait for the link may not."""
+
 
 def current_call() -> Call | None:
     return None if worker is None else running.get() or worker.latest

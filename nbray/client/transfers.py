@@ -12,11 +12,13 @@ import grpc
 import msgspec
 from grpc import StatusCode
 
+from nbray.client import context
 from nbray.client.buffers import empty_buffer
 from nbray.client.client import Client
 from nbray.client.exchange import POLL, GrpcLink
 from nbray.client.progress import transfer_bar
 from nbray.client.route import credentials, method
+from nbray.exceptions import GetTimeoutError
 from nbray.wire import chunks, datapath
 from nbray.wire.datapath import PART
 from nbray.wire.errors import to_exception
@@ -172,6 +174,9 @@ class GrpcBlobs:
                     with suppress(Empty):
                         outcome = transfer.outcome.get(timeout=_REDRAW)
                     bar.reach(transfer.moved)
+                    deadline = context.deadline.get()
+                    if outcome is None and deadline and self._link.notices.down_since and time.monotonic() > deadline:
+                        raise GetTimeoutError("Get timed out: the object is ready, but the link to its server is down.")
         finally:
             if outcome is None:
                 transfer.unwanted = True
