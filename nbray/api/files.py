@@ -13,7 +13,7 @@ from nbray.api.decorator import remote
 from nbray.api.objects import get
 from nbray.api.runtime import nodes
 from nbray.client.progress import transfer_bar
-from nbray.wire.messages import Seen
+from nbray.wire.messages import Release, Seen
 
 if TYPE_CHECKING:
     from nbray.client.refs import ObjectRef
@@ -37,7 +37,10 @@ def _far_end() -> Iterator[tuple[Any, "deque[ObjectRef[Any]]"]]:
         yield far, calls
     finally:
         with suppress(ConnectionError):
-            client.send(Seen([call.id for call in calls]))
+            # Released now, since a notebook keeps an error's traceback, and that the refs.
+            ids = [call.id for call in calls]
+            client.send(Seen(ids))
+            client.send(Release(ids))
             far.__ray_terminate__.remote()
 
 
@@ -101,7 +104,8 @@ def get_file(path: StrPath, to: StrPath | None = None) -> str:
         ):
             far.begin.remote(sink.digests())
             calls.extend(far.read.remote() for _ in range(2))
-            while (batch := get(calls.popleft())) is not None:
+            while (batch := get(calls[0])) is not None:
+                calls.popleft()
                 calls.append(far.read.remote())
                 sink.write(batch)
                 bar.reach(done := done + sum(part.size for part in batch))

@@ -12,6 +12,7 @@ from itertools import count
 from typing import NamedTuple
 
 from nbray.engine import Group, Task, worker_env
+from nbray.raylet import fairness
 from nbray.raylet.resources import Demand, Grant, Pool, demand, describe
 from nbray.wire.records import ActorId, GroupId, Needs, ObjectId, SessionId, TaskId
 
@@ -283,16 +284,22 @@ class Scheduler:
     def _grant_leases(self, waiting: list[Queue]) -> int:
         """Serves the queues in turn. Returns how many more workers could be used now.
 
-        The deepest go first: their parents are waiting for them, each in a process of its own.
+        The session that has least goes first, and within it the deepest: their parents are waiting for them, each in
+        a process of its own.
         """
         if len(waiting) > 1:
-            waiting.sort(key=lambda queue: (-queue.depth, queue.served))
+            standing = fairness.standings(self.queues.values())
+            waiting.sort(key=lambda queue: (standing[queue.session], -queue.depth, queue.served))
         turns = deque(waiting)
         promised: list[Grant] = []
         unmanned: list[Queue] = []
         while turns:
             queue = turns.popleft()
-            if len(queue.tasks) <= unmanned.count(queue) or (grant := self._take(queue)) is None:
+            if len(queue.tasks) <= unmanned.count(queue):
+                continue
+            if (grant := self._take(queue)) is None:
+                for flood in fairness.in_the_way(queue, turns, self.node):
+                    turns.remove(flood)
                 continue
             profile = _profile(queue.session, queue.needs, grant.gpus)
             source = profile if profile in self._idle and not queue.for_actors else None

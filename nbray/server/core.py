@@ -126,6 +126,7 @@ class Server:
         """A client has gone, and its session stays. What it held is released, but for what the next one inherits."""
         self._names.keep_actors(peer.session)
         self._reports.detach(peer)
+        self._channels.detach(peer)
         self.objects.let_go(peer, [id for id, count in peer.holds.items() for _ in range(count - (id in inherited))])
 
     def check(self, hello: m.Hello) -> None:

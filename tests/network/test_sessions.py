@@ -1,3 +1,4 @@
+import os
 import signal
 import time
 
@@ -65,8 +66,7 @@ def test_named_objects_work_on_a_private_server_but_named_sessions_do_not():
 def test_the_end_of_a_session_takes_its_actors_workers_and_objects(attach, server, named):
     session = attach(attach.name if named else None).session
     actor = Log.options(name="log").remote()
-    pids = nbray.get([actor.__ray_call__.remote(lambda _: psutil.Process().pid), echo.remote(0)])[:1]
-    pids.append(nbray.get(nbray.remote(lambda: psutil.Process().pid).remote()))
+    pids = nbray.get([actor.__ray_call__.remote(lambda _: os.getpid()), nbray.remote(lambda: os.getpid()).remote()])
     nbray.put(noise(5_000_000), name="data")
     nbray.shutdown(end_session=named)
     assert session not in sessions(server)
@@ -152,7 +152,7 @@ def test_sessions_share_neither_names_nor_workers(attach, server):
     attach(None)
     nbray.put(1, name="secret")
     _log = Log.options(name="log").remote()
-    ours = set(nbray.get([nbray.remote(lambda: psutil.Process().pid).remote() for _ in range(20)]))
+    ours = set(nbray.get([nbray.remote(lambda: os.getpid()).remote() for _ in range(20)]))
     source = """
         import os
         for find, name in (nbray.get_object, "secret"), (nbray.get_actor, "log"):
@@ -165,11 +165,11 @@ def test_sessions_share_neither_names_nor_workers(attach, server):
     assert ours.isdisjoint(map(int, run_program(source, server.env).split()))
 
 
-@pytest.mark.parametrize("nested", [False, True])
-def test_a_busy_session_does_not_starve_another(attach, server, nested):
+@pytest.mark.parametrize(("nested", "cpus"), [(False, 1), (True, 1), (False, 2)])
+def test_a_busy_session_does_not_starve_another(attach, server, nested, cpus):
     source = f"""
-        import time
-        nap = nbray.remote(lambda: time.sleep(0.05))
+        import random, time
+        nap = nbray.remote(lambda: time.sleep(random.uniform(0.03, 0.07)))
         def flood():
             refs = [nap.remote() for _ in range(20_000)]
             nbray.get(refs[0])
@@ -184,7 +184,8 @@ def test_a_busy_session_does_not_starve_another(attach, server, nested):
         try:
             assert busy.stdout.readline() == "busy\n"
             attach(None)
-            assert nbray.get([echo.remote(number) for number in range(20)], timeout=60) == list(range(20))
+            refs = [echo.options(num_cpus=cpus).remote(number) for number in range(10)]
+            assert nbray.get(refs, timeout=60) == list(range(10))
         finally:
             busy.send_signal(signal.SIGINT)
 
