@@ -59,9 +59,8 @@ class Client:
         self.belongings: dict[object, Any] = {}
         """What higher layers keep for as long as the connection lasts."""
         self._replies: dict[int, Callable[[m.Reply], None]] = {}
-        self._request_numbers = count(
-            welcome.peer << ID_BITS
-        )  # an earlier client of the session may have left some open
+        # Apart from those of the session's earlier clients, whose replies may still come.
+        self._request_numbers = count(welcome.peer << ID_BITS)
         self._waiters_lock = threading.RLock()
 
     def start(self) -> None:

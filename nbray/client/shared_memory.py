@@ -7,10 +7,10 @@ is gone, here and in every child that was forked with it.
 import mmap
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from weakref import WeakSet
 
 from nbray.client.buffers import empty_buffer
 from nbray.client.client import Client
@@ -25,7 +25,8 @@ MAP_FROM = 1 << 20
 MOST_MAPPINGS = 128
 """Each mapping keeps a descriptor open."""
 
-_mappings: WeakSet[mmap.mmap] = WeakSet()
+_mappings: set[weakref.ref[mmap.mmap]] = set()
+"""Not a WeakSet, whose callback is Python code, in which an interrupt would be swallowed."""
 
 
 class SharedMemory:
@@ -71,7 +72,7 @@ class SharedMemory:
             with self._opened(place, ObjectLostError) as (fd, start):
                 if may_map and size >= MAP_FROM and len(_mappings) < MOST_MAPPINGS:
                     mapping = mmap.mmap(fd, size, access=mmap.ACCESS_COPY, offset=start)
-                    _mappings.add(mapping)
+                    _mappings.add(weakref.ref(mapping, _mappings.discard))
                     client.holds.after(mapping, partial(client.send_quietly, Unpin(pin.request)))
                     mapped = True
                     return chunks.split(memoryview(mapping), blob.sizes)
@@ -83,7 +84,11 @@ class SharedMemory:
                 return chunks.split(copy, blob.sizes)
         finally:
             if not mapped:
-                client.send_quietly(Unpin(pin.request))
+                try:
+                    client.send_quietly(Unpin(pin.request))
+                except KeyboardInterrupt:  # a second Unpin does no harm
+                    client.send_quietly(Unpin(pin.request))
+                    raise
 
 
 class _Fork(threading.local):
@@ -92,7 +97,7 @@ class _Fork(threading.local):
     pipe: tuple[int, int] | None = None
 
     def before(self) -> None:
-        self.kept = list(_mappings)
+        self.kept = [mapping for known in list(_mappings) if (mapping := known()) is not None]
         self.pipe = os.pipe() if self.kept else None
 
     def in_parent(self) -> None:

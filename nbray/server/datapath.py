@@ -127,6 +127,8 @@ class Datapath:
         await context.write(b"")
 
     async def _exchange(self, metadata: Metadata, packets: AsyncIterator[bytes], context: Context) -> None:
+        # Otherwise the first write sends it, and if that is cancelled, gRPC can no longer end the call.
+        await context.send_initial_metadata(())
         visitor = self._visitor(metadata)
         stream = visitor.open_stream()
 

@@ -39,7 +39,7 @@ _log = logging.getLogger("nbray")
 
 
 class Over(Exception):
-    """The visit has ended. The text says why, and begins with a kind that `client.outages` knows."""
+    """The visit has ended. The text says why, after "lost: " if the session has gone too, or else "moved: "."""
 
 
 class Visits:

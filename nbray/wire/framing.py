@@ -82,7 +82,7 @@ class Deframer(Generic[M]):
                 break
             try:
                 messages += self._decode(data[start:stop])
-            except DecodeError as error:
+            except (DecodeError, UnicodeError, RecursionError) as error:
                 raise ProtocolError(f"a message was malformed: {error}") from None
             position = stop
         return messages

@@ -25,7 +25,8 @@ from tests.servers import serve, wait_until
 INTERRUPTS = """
     import os, random, signal, threading, time
     import numpy as np
-    from tests.network.work import Log, echo
+    from tests.network.work import Log, echo, store_used
+    from tests.servers import wait_until
     nbray.init(**OPTIONS)
     log, chance, array = Log.remote(), random.Random(3), np.arange(200_000)
     nbray.get([echo.remote(0), log.read.remote()])
@@ -50,8 +51,7 @@ INTERRUPTS = """
     assert all(step() for step in steps)
     entries = nbray.get(log.read.remote())
     assert entries == sorted(set(entries))
-    while nbray.available_resources()["object_store_memory"] < nbray.cluster_resources()["object_store_memory"]:
-        time.sleep(0.01)
+    wait_until(lambda: store_used() == 0, timeout=10)
     print("whole")
 """
 
@@ -124,7 +124,7 @@ class Caller:
             queue.put(request)
         try:
             call = method(self.channel, name)
-            answers += call(iter(queue.get, None), metadata=self.metadata if metadata is None else metadata, timeout=30)
+            answers += call(iter(queue.get, None), metadata=self.metadata if metadata is None else metadata, timeout=20)
         except grpc.RpcError as error:
             return error.code(), error.details()
         finally:
@@ -137,6 +137,10 @@ class Caller:
         welcome = msgspec.msgpack.decode(answer, type=m.Welcome)
         self.metadata += ((datapath.VISIT_KEY, welcome.visit.key),)
         return welcome.peer << ID_BITS
+
+    def leave(self):
+        """However many messages the server has taken."""
+        assert self.call("Exchange", packet(*[m.Goodbye()] * 100))[0] is StatusCode.NOT_FOUND
 
 
 def packet(*messages):
@@ -162,7 +166,9 @@ def samples(base):
         m.Keep(base + 2, b"label"),
         m.Resume(base + 2),
         m.NameObject("x", base + 1),
-        m.ListTasks(10),
+        m.Follow("tasks", 10),
+        m.Query("objects", {"size": 1}, 10, 0, 0.0, 1e12),
+        m.Free([base + 3]),
         m.Cancel(base + 2, True, True),
         m.Release([base + 1]),
     ]
@@ -199,7 +205,7 @@ def test_malformed_and_oversized_messages_are_refused(target, bystander):
         caller.metadata += ((datapath.BLOB_KEY, str(base + 1)),)
         for part in (b"", datapath.PART.pack(True, 0) + bytes(101), datapath.PART.pack(False, 1) + bytes(16)):
             assert caller.call("Upload", part)[0] is StatusCode.INVALID_ARGUMENT
-        caller.call("Exchange", packet(m.Hold(0), m.Goodbye()))
+        caller.leave()
 
 
 def test_a_client_cannot_overwrite_anothers_object_or_pose_as_a_worker(target, bystander):
@@ -224,7 +230,7 @@ def test_fuzzed_packets_cost_at_most_their_own_session(target, bystander, rounds
             messages[victim] = mutate(chance, messages[victim])
             code, _ = caller.call("Exchange", packet(*messages, m.Goodbye()), b"")
             codes.add(code)
-            caller.call("Exchange", packet(m.Goodbye()), b"")
+            caller.leave()
     assert codes == {StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND}
     wait_until(lambda: nbray.available_resources().get("CPU") == cpus)
 

@@ -8,8 +8,8 @@ import pytest
 
 import nbray
 from nbray.client import exchange
-from nbray.client.tokens import Token
 from nbray.client.remote import find_route, status
+from nbray.client.tokens import Token
 from tests.network.proxy import Proxy
 from tests.network.work import Heard, Log, echo, noise, program, run_program, when_exists
 from tests.servers import serve, wait_until
