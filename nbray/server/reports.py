@@ -139,7 +139,7 @@ class Reports:
         entries = chain(
             tables.running_tasks(session),
             islice(reversed(ledger.failures), share),
-            islice(tables.waiting_tasks(session), share),
+            islice(tables.waiting_sample(session), share),
             reversed(ledger.others),
         )
         listed = [entry.row() for entry in islice(entries, request.limit)]

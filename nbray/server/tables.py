@@ -18,6 +18,9 @@ from nbray.wire import rows
 from nbray.wire.records import ID_BITS, Failure, Needs, ObjectId, Payload, SessionId, TaskId
 from nbray.wire.rows import hex_id, worker_id
 
+_SAMPLED = 150
+_OF_EACH_NAME = 3
+
 
 class Tables:
     def __init__(
@@ -65,13 +68,31 @@ class Tables:
             yield entry
 
     def waiting_tasks(self, session: Session, name: str | None = None) -> Iterator[Entry]:
+        waiting = self._waiting(session, self._tasks.live.values())
+        return self._with_reasons(task for task in waiting if name in (None, task.spec.name))
+
+    def waiting_sample(self, session: Session) -> Iterator[Entry]:
+        """A few of each name, from both ends of the queue, so that one long run of tasks does not hide the others."""
+        live, seen = self._tasks.live.values(), Counter[str]()
+        first = list(islice(self._waiting(session, live), _SAMPLED))
+        last = list(islice(self._waiting(session, reversed(live)), _SAMPLED)) if len(first) == _SAMPLED else []
+        for task in {task.spec.id: task for task in (*first, *reversed(last))}.values():
+            seen[task.spec.name] += 1
+            if seen[task.spec.name] <= _OF_EACH_NAME:
+                yield from self._with_reasons([task])
+
+    def _waiting(self, session: Session, tasks: Iterable[LiveTask]) -> Iterator[LiveTask]:
         running = self.running(session)
+        for task in tasks if session.ledger.count("waiting") > len(running) else ():
+            if task.submitter.session is session and task.spec.id not in running:
+                yield task
+
+    def _with_reasons(self, tasks: Iterable[LiveTask]) -> Iterator[Entry]:
         reasons: dict[Needs, str] = {}
-        for id, task in self._tasks.live.items() if session.ledger.count("waiting") > len(running) else ():
-            if task.submitter.session is session and id not in running and name in (None, task.spec.name):
-                entry = entry_of(task.spec, task.tries, task.submitted)
-                entry.state, entry.reason = "waiting", self._why(task, reasons)
-                yield entry
+        for task in tasks:
+            entry = entry_of(task.spec, task.tries, task.submitted)
+            entry.state, entry.reason = "waiting", self._why(task, reasons)
+            yield entry
 
     def _why(self, task: LiveTask, reasons: dict[Needs, str]) -> str:
         if task.missing:

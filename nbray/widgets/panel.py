@@ -13,6 +13,7 @@ import msgspec
 import traitlets
 from IPython.core.getipython import get_ipython
 
+from nbray.client import context
 from nbray.widgets import actions, feed, kernel
 from nbray.widgets.audience import Audience
 from nbray.widgets.pump import pump
@@ -89,7 +90,7 @@ class Panel(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         shell: Any = get_ipython()
-        if kernel.current() is None:
+        if kernel.current() is None or context.worker is not None:  # a shell is not heard between its cells
             print(repr(self))
             return
         self.open()

@@ -1,10 +1,9 @@
 const STATES = ["finished", "failed", "cancelled", "running", "waiting"];
 const MOST_FUNCTIONS = 12;
-const MOST_ENDED = 5;
-const MOST_ALIKE = 3;
+const ENOUGH_ROWS = 6;
+const MOST_ALIKE = 2;
 const RATE_WINDOW = 10;
 
-const endedOf = (row) => row.finished + row.failed + row.cancelled;
 const unfinishedOf = (row) => row.running + row.waiting;
 
 /** From the pace of the last seconds, or for slow tasks from their mean time. */
@@ -20,18 +19,19 @@ function timeLeft(row, history, now) {
 }
 
 function functionRow() {
-  const [name, total, counts, left] = [h("span.name"), h("span.figure"), h("span"), h("span.figure")];
+  const [name, figure, counts] = [h("span.name"), h("span.figure"), h(".reason")];
   const progress = bar(...STATES);
   const history = [];
   function update(row, now) {
     const seconds = timeLeft(row, history, now);
     put(name, row.name);
-    put(total, `${numbers.format(endedOf(row))} / ${numbers.format(endedOf(row) + unfinishedOf(row))}`);
-    put(counts, dotted(...STATES.map((state) => row[state] && `${numbers.format(row[state])}\u00a0${state}`)));
-    put(left, seconds === null ? "" : `about ${seconds < 90 ? `${Math.ceil(seconds)} s` : duration(seconds)} left`);
+    const parts = STATES.filter((state) => row[state]).map((state) => `${numbers.format(row[state])}\u00a0${state}`);
+    const left = seconds === null ? "" : `about ${seconds < 90 ? `${Math.ceil(seconds)} s` : duration(seconds)} left`;
+    put(figure, parts.length > 1 ? left : parts[0]);
+    put(counts, parts.length > 1 ? dotted(...parts) : "");
     progress.update(...STATES.map((state) => row[state]));
   }
-  return { node: h("li.function", h(".line", name, total), progress.node, h(".line.note.wrap", counts, left)), update };
+  return { node: h("li.function", h(".line", name, figure), progress.node, counts), update };
 }
 
 function taskRow(first, act) {
@@ -60,13 +60,14 @@ function taskRow(first, act) {
 /** A long queue of one function must not push the rest out of sight. */
 function worthListing(tasks) {
   const groups = new Map();
-  return tasks.filter((task) => {
-    if (task.state === "running") return true;
-    const ended = task.state === "finished" || task.state === "cancelled";
-    const key = ended ? "" : JSON.stringify([task.name, task.state, task.reason]);
+  const listed = [];
+  for (const task of tasks) {
+    const key = JSON.stringify([task.name, task.state, task.reason]);
     groups.set(key, (groups.get(key) ?? 0) + 1);
-    return groups.get(key) <= (ended ? MOST_ENDED : MOST_ALIKE);
-  });
+    const over = task.state === "finished" || task.state === "cancelled";
+    if (over ? listed.length < ENOUGH_ROWS : task.state === "running" || groups.get(key) <= MOST_ALIKE) listed.push(task);
+  }
+  return listed;
 }
 
 function tasksSection(act) {
@@ -75,8 +76,7 @@ function tasksSection(act) {
   const drawTasks = keyed(tasks, (row) => taskRow(row, act));
   function draw(report) {
     const all = report.functions;
-    const busy = all.filter(unfinishedOf);
-    const chosen = new Set([...busy, ...all.toReversed()].filter((row, at) => at < busy.length || !unfinishedOf(row)).slice(0, MOST_FUNCTIONS));
+    const chosen = new Set([...new Set([...all.filter(unfinishedOf), ...[...all].reverse()])].slice(0, MOST_FUNCTIONS));
     drawFunctions(all.filter((row) => chosen.has(row)), report.now);
     put(others, all.length > chosen.size ? `and ${count(all.length - chosen.size, "more function")}` : "");
     const listed = worthListing(report.tasks);

@@ -28,7 +28,7 @@ function gauge(name, format, leastTop) {
 function workerRow(first, act) {
   let current = first;
   const [mark, name, id, cause, facts] = [stateMark(), h("span.name"), h("span.figure"), h(".reason"), h(".note")];
-  const [cpu, memory, gpu] = [gauge("CPU", (n) => `${n.toFixed(0)}%`, 100), gauge("Memory", size, 5e8), gauge("GPU", size, 1e9)];
+  const [cpu, memory, gpu] = [gauge("CPU", (n) => `${n.toFixed(0)}%`, 100), gauge("Memory", size, 5e7), gauge("GPU", size, 1e9)];
   const gauges = h(".gauges", cpu.node, memory.node, gpu.node);
   const text = textBox("Log or stack");
   async function ask(question, nothing) {
