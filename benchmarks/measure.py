@@ -9,7 +9,7 @@ import time
 from contextlib import closing, suppress
 from itertools import islice
 
-from benchmarks import cells, jobs, pressure  # noqa: F401 (they register their workloads)
+from benchmarks import cells, datasets, jobs, mapping, pressure  # noqa: F401 (they register their workloads)
 from benchmarks.systems import SYSTEMS, Unsupported
 from benchmarks.timing import check
 from benchmarks.workloads import WORKLOADS
@@ -22,8 +22,9 @@ def main(output, name, rounds, *workloads):
 
     start = time.perf_counter()
     with SYSTEMS[name]() as system:
-        check(system.get(system.submit(jobs.increment, 1)), 2)
-        record("start", [time.perf_counter() - start])
+        with suppress(Unsupported):
+            check(system.get(system.submit(jobs.increment, 1)), 2)
+            record("start", [time.perf_counter() - start])
         for workload in workloads:
             with suppress(Unsupported), closing(WORKLOADS[workload].rounds(system)) as figures:
                 record(workload, list(islice(figures, 1, int(rounds) + 1)))
