@@ -142,7 +142,7 @@ class Dispatcher:
         return id in job.workers
 
     async def next_split(
-        self, id: int, place: tuple[str, int], parcels: list[Parcel], leftovers: list[Leftover]
+        self, id: int, place: tuple[str, int], parcels: list[Parcel], leftovers: list[Leftover], seconds: float
     ) -> Split | None:
         """Ends the worker's split with these parcels, and waits for another. None tells it to stop."""
         if not (found := self._find(id)):
@@ -150,7 +150,7 @@ class Dispatcher:
         job, worker = found
         worker.place = place
         job.deliver(worker, parcels)
-        job.finish_split(worker, leftovers)
+        job.finish_split(worker, leftovers, seconds)
         job.assign(worker)
         self._settle(job)
         while id in job.workers and not (worker.split and job.outlet.has_room):

@@ -85,9 +85,9 @@ class Job:
             worker.split.crashes = 0
             worker.elements += sum(parcel.length for parcel in parcels)
 
-    def finish_split(self, worker: Worker, leftovers: list[Leftover]) -> None:
+    def finish_split(self, worker: Worker, leftovers: list[Leftover], seconds: float) -> None:
         if worker.split is not None:
-            worker.source.finish(worker.split, leftovers)
+            worker.source.finish(worker.split, leftovers, seconds)
             worker.split = None
 
     def assign(self, worker: Worker) -> None:

@@ -47,21 +47,24 @@ class Pipeline:
     ) -> Stream:
         """The same elements each time. A batch stage begins with what is `carried`, and gives its rest to `keep`."""
         stream = self.source.read(self._positions(split))
-        mixed = not isinstance(self.source, Generated)  # whether the order of positions is all the shuffling needed
         for at, stage in enumerate(self.stages):
             match stage:
                 case Repeat():
                     pass  # the dispatcher hands the splits out again
                 case Shuffle():
-                    if not mixed:
+                    if self._shuffles_within_split(at):
                         stream = stage.apply(stream, Random(f"{_seed(stage, split)}/{at}/{split.start}"))
                 case Batch():
                     rest = None if at in split.closing else partial(keep, at)
                     stream = stage.apply(chain(carried.get(at, ()), stream), rest)
                 case _:
-                    mixed = mixed and not isinstance(stage, FlatMap)
                     stream = stage.apply(stream)
         return stream
+
+    def _shuffles_within_split(self, at: int) -> bool:
+        """While each position makes at most one element, the order of the positions is all the shuffling needed."""
+        expands = isinstance(self.source, Generated) or any(isinstance(stage, FlatMap) for stage in self.stages[:at])
+        return expands and isinstance(self.stages[at], Shuffle)
 
     def _positions(self, split: Split) -> Iterable[int]:
         """A buffer mixes only within a split, and sources are often sorted by label. So the source is shuffled too."""
@@ -84,11 +87,12 @@ class Pipeline:
             if isinstance(stage, Batch):
                 periods[at] = None if endless else cycle
             elif stage == Repeat(0):
-                return Outline(0, 1, False, 1, False, {})
+                return Outline(0, 1, False, False, 1, False, {})
             elif isinstance(stage, Repeat) and not endless:
                 cycle, endless = cycle * (stage.count or 1), stage.count is None
         single = isinstance(self.source, Generated)
-        return Outline(len(self.source), self._batched(self.stages), single, cycle, endless, periods)
+        elastic = not any(map(self._shuffles_within_split, range(len(self.stages))))
+        return Outline(len(self.source), self._batched(self.stages), single, elastic, cycle, endless, periods)
 
     def describe(self, split: Split) -> str:
         if isinstance(self.source, Generated) and split.start < split.stop:

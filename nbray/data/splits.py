@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 LARGEST = 4096
-"""Positions in a split. It bounds the work that is done again after a crash."""
+"""Positions in a split. Unless they are quick, it bounds the work that is done again after a crash."""
+
+SHORTEST = 0.05
+"""Seconds. Each split costs a round trip, so those of a quick pipeline are made to last about this long."""
 
 _SPLITS_PER_WORKER = 4
 """Of what remains, so that splits shrink and the workers end together."""
@@ -23,6 +26,8 @@ class Outline(NamedTuple):
     """A split with a multiple of this many positions leaves nothing over."""
     single: bool
     """Whether each position is a split of its own."""
+    elastic: bool
+    """Whether the elements are the same wherever it is cut, so that the cuts may depend on timing."""
     cycle: int
     """The number of repetitions, or of those that are repeated for ever."""
     endless: bool
@@ -68,6 +73,8 @@ class Pass:
         self._interrupted: deque[Split] = deque()
         self._leftovers: list[Leftover] = []
         self._cycle_empty = True
+        self._quick = 0
+        """How many positions take the shortest time that is worth a split."""
 
     def next(self, worker: int, workers: int) -> Split | None:
         """None if there is nothing to do just now, or if the pass is done."""
@@ -77,6 +84,7 @@ class Pass:
         while not self.done:
             if remaining := outline.size - self._position:
                 share = min(LARGEST, remaining // (_SPLITS_PER_WORKER * workers))
+                share = max(share, min(self._quick, -(-outline.size // workers)))
                 size = 1 if outline.single else max(1, share // outline.step) * outline.step
                 return self._cut(min(size, remaining), (), worker)
             if self._unfinished:
@@ -102,7 +110,9 @@ class Pass:
         self._unfinished += 1
         return split
 
-    def finish(self, split: Split, leftovers: list[Leftover]) -> None:
+    def finish(self, split: Split, leftovers: list[Leftover], seconds: float) -> None:
+        if self._outline.elastic and (size := split.stop - split.start):
+            self._quick = min(8 * size, int(size * SHORTEST / max(seconds, 1e-6)))
         self._unfinished -= 1
         self._leftovers += leftovers
         self._cycle_empty &= not split.delivered

@@ -60,15 +60,17 @@ class _Producer:
     def run(self) -> None:
         threading.Thread(target=self._beat, name="nbray-data-heartbeat", daemon=True).start()
         try:
-            leftovers: list[Leftover] = []
-            while split := self._next_split(leftovers):
+            leftovers, seconds = list[Leftover](), 0.0
+            while split := self._next_split(leftovers, seconds):
+                began = monotonic()
                 leftovers = self._run_split(split)
+                seconds = monotonic() - began
         finally:
             self._ended.set()
 
-    def _next_split(self, leftovers: list[Leftover]) -> Split | None:
+    def _next_split(self, leftovers: list[Leftover], seconds: float) -> Split | None:
         with self._sending:
-            call = self._dispatcher.next_split.remote(self._id, self._place, self._wrap(), leftovers)
+            call = self._dispatcher.next_split.remote(self._id, self._place, self._wrap(), leftovers, seconds)
             split: Split | None = api.get(call)
             return split
 

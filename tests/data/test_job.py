@@ -47,7 +47,7 @@ def simulate(ds, mode, workers, random, crash_rate):
             elif items := list(islice(running[worker][0], random.randint(1, 3))):
                 job.deliver(worker, [Parcel(items, 0, len(items), 10)])
             else:
-                job.finish_split(worker, running[worker][1])
+                job.finish_split(worker, running[worker][1], random.random() ** 4)
         if reply := job.take("me", random.randint(1, 4)):
             for parcel in reply.parcels:
                 read += parcel.length
@@ -88,6 +88,14 @@ def test_one_worker_gives_just_what_the_caller_would(ds, seed):
     assert list(simulate(ds, "distributed_epoch", 1, Random(seed), 0.2)) == list(ds)
 
 
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.integers(0, 60), st.lists(st.sampled_from(["odd", "twice", "batch"]), max_size=3))
+def test_with_one_worker_a_seed_fixes_the_order_whatever_the_timing(size, names):
+    ds = build(size, False, names).shuffle(5, seed=3).repeat(2)
+    one, other = (list(simulate(ds, "distributed_epoch", 1, Random(seed), 0.1)) for seed in range(2))
+    assert one == other
+
+
 def test_repeating_for_ever_ends_only_if_there_is_nothing_to_repeat():
     def first(ds):
         return list(islice(simulate(ds, "distributed_epoch", 2, Random(0), 0), 20))
@@ -105,7 +113,7 @@ def test_an_epoch_does_not_end_while_a_silent_consumer_has_elements_in_hand():
     (worker,) = job.workers.values()
     job.assign(worker)
     job.deliver(worker, [Parcel([0], 0, 1, 10)])
-    job.finish_split(worker, [])
+    job.finish_split(worker, [], 1)
     job.assign(worker)
     for consumer in ("dead", "alive"):
         job.outlet.seat(consumer, 0)

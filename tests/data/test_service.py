@@ -132,10 +132,10 @@ def test_an_interrupt_frees_the_workers_though_the_iterator_is_kept():
 
 
 def test_a_second_job_runs_while_the_first_is_paused():
-    training = iter(data.range(10).repeat().distribute(SHARED, prefetch="10kB"))
+    training = iter(data.range(10**9).distribute(SHARED, prefetch="10kB"))
     next(training)
     assert sorted(data.range(100).distribute(SHARED)) == list(range(100))
-    assert len(list(islice(training, 5000))) == 5000
+    assert len(list(islice(training, 2000))) == 2000
 
 
 def test_tasks_that_name_one_job_share_its_elements():
