@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nbray.client.client import Client, Packed
@@ -82,7 +82,7 @@ def pack(
     return client.pack_serialized(serialized), deps
 
 
-def unpack(client: Client, payload: Payload, values: list[Payload]) -> tuple[Any, dict[str, Any]]:
+def unpack(client: Client, payload: Payload, values: Sequence[Payload]) -> tuple[Any, dict[str, Any]]:
     if not payload.data and payload.blob is None:
         return (), {}
     args, kwargs, places = client.unpack(payload)

@@ -167,6 +167,6 @@ def cancel(
     ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
     client = connected()
     _slot(client, ref, "cancel")
-    if force and ref.of_method:
+    if force and ref.slot.of_method:
         raise ValueError("force=True would kill the whole actor, so it is not for an actor's calls. Use nbray.kill.")
     client.send(Cancel(ref.id, force, recursive))

@@ -54,7 +54,7 @@ def submit(
     holds, count = client.holds, how.num_returns
     result: Any = holds.new_ref(spec.id)
     if method:
-        result.of_method = True
+        result.slot.of_method = True
     if count == STREAMING or conversing:
         result.slot.stream = Stream()
         result = ObjectRefGenerator(result)

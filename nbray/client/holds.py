@@ -46,9 +46,10 @@ class Holds:
     def new_ref(self, id: ObjectId, watched: bool = True) -> ObjectRef[Any]:
         """For an object on which the server counts, or is about to count, one hold of ours."""
         ref: ObjectRef[Any] = ObjectRef()
-        ref.id, ref.client, ref.of_method = id, self._client, False
+        ref.id, ref.client = id, self._client
         slot = ref.slot = Slot(ref, self._on_death)
         slot.id, slot.outcome, slot.watched, slot.waiters, slot.stream = id, None, watched, (), None
+        slot.of_method = False
         self.slots[id] = slot
         return ref
 

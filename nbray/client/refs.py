@@ -38,9 +38,10 @@ class Stream:
 class Slot(weakref.ref):  # type: ignore[type-arg]
     """One hold on the server's object. When the ref dies, this goes to a queue, with no Python code run."""
 
-    __slots__ = ("id", "outcome", "stream", "waiters", "watched")
+    __slots__ = ("id", "of_method", "outcome", "stream", "waiters", "watched")
 
     id: ObjectId
+    of_method: bool
     outcome: Outcome | None
     watched: bool
     """Whether the server will send the outcome without being asked."""
@@ -57,12 +58,11 @@ class ObjectRef(Generic[T_co]):
     A process has one instance for each object, so equal refs are identical.
     """
 
-    __slots__ = ("__weakref__", "client", "id", "of_method", "slot")
+    __slots__ = ("__weakref__", "client", "id", "slot")
 
     id: ObjectId
     client: "Client"
     slot: Slot
-    of_method: bool
 
     def hex(self) -> str:
         return f"{self.id:016x}"

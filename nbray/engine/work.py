@@ -1,6 +1,7 @@
 """The work that a server hands to its engine."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -26,12 +27,14 @@ class Task(Struct, eq=False, gc=False, kw_only=True):
     """How many tasks lie between it and the client."""
     function: Payload | None = None
     """The pickled function or class; None for a method."""
-    values: list[Payload] = []
+    values: Sequence[Payload] = ()
     """The value of each of the spec's deps."""
     actor: ActorOptions | None = None
     """Set when the task creates an actor."""
     tries: int = 0
     """How many times it has been run before. For a creation, the actor's restarts."""
+    queued: bool = False
+    """For the engine's own use."""
 
 
 class Loss(Struct, frozen=True):

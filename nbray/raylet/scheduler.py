@@ -5,7 +5,7 @@ a queue's tasks are short and nothing more fits, several are sent ahead to each 
 ahead can be recalled until the moment it starts, so it never waits behind a long one while it could run elsewhere.
 """
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import count
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nbray.engine import Group, Task, worker_env
 from nbray.raylet import fairness
+from nbray.raylet.line import Line
 from nbray.raylet.resources import Demand, Grant, Pool, demand, describe
 from nbray.wire.records import ActorId, GroupId, Needs, ObjectId, SessionId, TaskId
 
@@ -61,7 +62,7 @@ class Queue:
         self.key = key
         self.session, self.needs, self.depth, self.for_actors = key
         self.demand: Demand = demand(self.needs.resources)
-        self.tasks: OrderedDict[TaskId, Task] = OrderedDict()
+        self.tasks = Line()
         self.workers: list[Worker] = []
         self.seconds = 0.0
         """A running mean of its tasks' run times; 0 until one has finished."""
@@ -122,21 +123,22 @@ class Scheduler:
 
     # Events.
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Task, first: bool = False) -> None:
         key = _key(task)
         queue = self.queues.get(key)
         if queue is None:
             queue = self.queues[key] = Queue(key)
-        queue.tasks[task.spec.id] = task
+        queue.tasks.join(task, first)
 
     def withdraw(self, task: Task) -> bool:
         """Removes a task from its queue, if it is there."""
-        queue = self.queues.get(_key(task))
-        return queue is not None and queue.tasks.pop(task.spec.id, None) is not None
+        return task.queued and self.queues[_key(task)].tasks.leave(task)
 
     def withdraw_actor(self, actor: ActorId) -> None:
         for queue in self.queues.values():
-            queue.tasks.pop(actor, None)
+            for task in queue.tasks if queue.for_actors else ():
+                if task.spec.id == actor:
+                    queue.tasks.leave(task)
 
     def registered(self, worker: Worker) -> None:
         if worker.state is State.STARTING:
@@ -171,9 +173,7 @@ class Scheduler:
     def recalled(self, worker: Worker, unstarted: int) -> None:
         """The worker's last tasks will not start there."""
         for _ in range(unstarted):
-            task = worker.tasks.pop()
-            self.submit(task)
-            self.queues[_key(task)].tasks.move_to_end(task.spec.id, last=False)
+            self.submit(worker.tasks.pop(), first=True)
         if unstarted and not worker.tasks:
             self._end_lease(worker)
 
@@ -209,8 +209,7 @@ class Scheduler:
             self._failed_starts += 1
             if self._failed_starts >= MOST_FAILED_STARTS:
                 for queue in self.queues.values():
-                    lost += queue.tasks.values()
-                    queue.tasks.clear()
+                    lost += queue.tasks.take(queue.tasks.size)
         self.stop(worker)
         self._release(worker)
         del self.workers[worker.id]
@@ -239,12 +238,12 @@ class Scheduler:
     def plan(self) -> list[Instruction]:
         if self._pending_groups:
             self._reserve_groups()
-        waiting = [queue for queue in self.queues.values() if queue.tasks]
+        waiting = [queue for queue in self.queues.values() if queue.tasks.size]
         wanted = self._grant_leases(waiting) if waiting else 0
         for queue in list(self.queues.values()):
             if queue.workers:
                 self._balance(queue, contested=len(waiting) > 1)
-            elif not queue.tasks:
+            elif not queue.tasks.size:
                 del self.queues[queue.key]
         if self._spares_wanted and not self._failed_starts:
             self._spares_wanted = False
@@ -295,7 +294,7 @@ class Scheduler:
         unmanned: list[Queue] = []
         while turns:
             queue = turns.popleft()
-            if len(queue.tasks) <= unmanned.count(queue):
+            if queue.tasks.size <= unmanned.count(queue):
                 continue
             if (grant := self._take(queue)) is None:
                 for flood in fairness.in_the_way(queue, turns, self.node):
@@ -319,7 +318,7 @@ class Scheduler:
         return len(promised)
 
     def _lease(self, worker: Worker, queue: Queue, grant: Grant, profile: Profile) -> None:
-        task = queue.tasks.popitem(last=False)[1]
+        (task,) = queue.tasks.take(1)
         worker.state, worker.queue, worker.grant, worker.profile, worker.ticks = State.LEASED, queue, grant, profile, 0
         worker.tasks.append(task)
         queue.workers.append(worker)
@@ -334,22 +333,22 @@ class Scheduler:
         if (
             queue.for_actors
             or queue.needs.max_calls
-            or not (queue.tasks or any(len(w.tasks) > 1 for w in queue.workers))
+            or not (queue.tasks.size or any(len(w.tasks) > 1 for w in queue.workers))
         ):
             return
         if room := self._take(queue):
             room.give_back()
         depth = min(MOST_AHEAD, int(AHEAD_SECONDS / queue.seconds)) if queue.seconds else 0
-        share = -(-len(queue.tasks) // len(queue.workers))
+        share = -(-queue.tasks.size // len(queue.workers))
         for worker in queue.workers:
             have = len(worker.tasks)
             if room or worker.blocked or worker.ticks > 1 or worker.state is not State.LEASED:
                 if have > 1:
                     self._out.append(Recall(worker))
             # Under contest only a new lease is filled, so that it ends and another queue has its turn.
-            elif queue.tasks and have <= depth // 2 and (not contested or self._is_new(worker)):
-                more = min(depth - have, share, len(queue.tasks))
-                tasks = [queue.tasks.popitem(last=False)[1] for _ in range(more)]
+            elif queue.tasks.size and have <= depth // 2 and (not contested or self._is_new(worker)):
+                more = min(depth - have, share, queue.tasks.size)
+                tasks = queue.tasks.take(more)
                 worker.tasks += tasks
                 self._out.append(Assign(worker, tasks, True))
 

@@ -17,7 +17,7 @@ from nbray.server.channels import Channels
 from nbray.server.groups import Groups
 from nbray.server.lineage import Lineage
 from nbray.server.names import Names
-from nbray.server.objects import NO_VALUE, Objects
+from nbray.server.objects import Objects
 from nbray.server.reports import Reports
 from nbray.server.roster import Roster
 from nbray.server.sessions import Peer, Session
@@ -262,8 +262,7 @@ class Server:
         return task in self.tasks.live
 
     def add_blob(self, peer: Any, blob: ObjectId) -> None:
-        made = self.objects.create(peer, blob)
-        made.outcome, made.on_free, made.is_blob = NO_VALUE, self.engine.drop_blob, True
+        self.objects.create_blob(peer, blob, self.engine.drop_blob)
 
     def task_done(self, done: m.Done) -> None:
         if done.exit:

@@ -68,18 +68,18 @@ class Lineage:
         while pending:
             id = pending.pop()
             value = table[id].outcome
-            if id in inputs or not isinstance(value, Payload) or table[id].is_blob:
+            if id in inputs or not isinstance(value, Payload) or self.objects.blob(id):
                 continue
             if value.blob is None:
                 inputs[id] = value
                 pending += value.refs
                 size += _size(value)
-            elif source := table[value.blob.id].source:
-                inputs[id] = source
+            elif (blob := self.objects.blob(value.blob.id)) and blob.source:
+                inputs[id] = blob.source
                 size += _INPUT_SIZE
         recipe = Recipe(spec, task.submitter.session, inputs)
         for position, result in enumerate(results):
-            if result.blob is not None and (blob := table.get(result.blob.id)):
+            if result.blob is not None and (blob := self.objects.blob(result.blob.id)):
                 blob.source = Source(recipe, position)
         self._sizes[weakref.ref(recipe, self._discount)] = size
         self._total += size
@@ -94,7 +94,7 @@ class Lineage:
         self._total -= self._sizes.pop(key, 0)
 
     def recover(self, peer: Peer, request: Recover) -> None:
-        blob = self.objects.table.get(request.blob)
+        blob = self.objects.blob(request.blob)
         loss = self.engine.loss_of(request.blob)
         if blob is None or loss is None:
             peer.reply(request, None)

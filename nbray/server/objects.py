@@ -32,9 +32,11 @@ class Object(Struct, gc=False):
     """Whatever waits for the outcome."""
     unread: Unread | None = None
     on_free: Callable[[ObjectId], None] | None = None
+
+
+class BlobObject(Object, gc=False):
     source: Any = None
-    """For a blob, how to make it again."""
-    is_blob: bool = False
+    """How to make it again."""
 
 
 class Objects:
@@ -45,8 +47,15 @@ class Objects:
     def create(self, peer: Peer, id: ObjectId, task: TaskId = 0, maker: str = "put") -> Object:
         """An object without an outcome yet, which the peer holds. If a task makes it, the peer is sent the outcome."""
         peer.holds[id] = 1
-        made = self.table[id] = Object(1, peer, maker, None, (peer,) if task else (), task)
+        made = self.table[id] = Object(1, peer, maker, None, peer.alone if task else (), task)
         return made
+
+    def create_blob(self, peer: Peer, id: ObjectId, on_free: Callable[[ObjectId], None]) -> None:
+        peer.holds[id] = 1
+        self.table[id] = BlobObject(1, peer, outcome=NO_VALUE, on_free=on_free)
+
+    def blob(self, id: ObjectId) -> BlobObject | None:
+        return found if isinstance(found := self.table.get(id), BlobObject) else None
 
     def store(self, peer: Peer, id: ObjectId, payload: Payload, maker: str = "put") -> None:
         self.retain(payload.refs)

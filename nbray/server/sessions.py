@@ -52,12 +52,14 @@ class Session:
 class Peer:
     """A client or a worker."""
 
-    __slots__ = ("__weakref__", "holds", "id", "send", "session")
+    __slots__ = ("__weakref__", "alone", "holds", "id", "send", "session")
 
     def __init__(self, id: PeerId, session: Session, send: Callable[[ToPeer], None]) -> None:
         self.id = id
         self.session = session
         self.send = send
+        self.alone = (self,)
+        """The watchers of most of its objects."""
         self.holds: dict[ObjectId, int] = {}
 
     def reply(self, request: Request, value: object) -> None:

@@ -7,12 +7,15 @@ from functools import partial
 from typing import Protocol
 
 from nbray.engine import Engine, Task
-from nbray.server.ledger import entry_of
+from nbray.server.ledger import MOST_NAMES, entry_of
 from nbray.server.objects import Objects
 from nbray.server.sessions import Peer, Session
 from nbray.wire.messages import Done, Item, Listen, Submit, Tell, Told, Yield
-from nbray.wire.records import Failure, GroupId, ObjectId, Outcome, Payload, TaskId
+from nbray.wire.records import Failure, GroupId, ObjectId, Options, Outcome, Payload, TaskId
 from nbray.wire.rows import FunctionRow
+
+_CLOCK_STEP = 1e-4
+"""Tasks that arrive together share one time, and so one float."""
 
 _EXPECTED_FAILURES = ("TaskCancelledError", "TaskPlacementGroupRemoved")
 
@@ -70,17 +73,27 @@ class Tasks:
         self._engine = engine
         self._unblocked: deque[LiveTask] = deque()
         self._launching = False
+        self._now = 0.0
+        self._latest: dict[str, tuple[str, ObjectId, Options]] = {}
 
     def admit(self, peer: Peer, spec: Submit, route: Route | None = None) -> LiveTask:
         """Makes the task and its results. `begin` or `end` must follow."""
+        # Tasks of one function share what is equal, which halves the memory of a long queue.
+        like = self._latest.get(spec.name)
+        if like is not None and like[1] == spec.target and like[2] == spec.options:
+            spec.name, spec.target, spec.options = like
+        else:
+            if len(self._latest) >= MOST_NAMES:
+                self._latest.clear()
+            self._latest[spec.name] = spec.name, spec.target, spec.options
         self._objects.create(peer, spec.id, spec.id, spec.name)
         for id in spec.more_ids:
             self._objects.create(peer, id, spec.id, spec.name)
+        if abs((now := time.time()) - self._now) > _CLOCK_STEP:
+            self._now = now
         session = peer.session
         totals = session.ledger.open(spec.name)
-        task = LiveTask(
-            spec=spec, session=session.id, submitter=peer, totals=totals, submitted=time.time(), route=route
-        )
+        task = LiveTask(spec=spec, session=session.id, submitter=peer, totals=totals, submitted=self._now, route=route)
         if spec.parent and (parent := self.live.get(spec.parent)):
             task.depth = parent.depth + 1
             if parent.children is None:
@@ -129,7 +142,7 @@ class Tasks:
             if (group := spec.options.needs.group) and group not in self.groups:
                 self.end(task, group_removed(task))
                 return
-        task.values = values
+        task.values = values or ()
         self._place(task)
 
     def _place(self, task: LiveTask) -> None:

@@ -4,6 +4,7 @@ A peer is a client or a worker. Its messages reach the server in order, and refe
 holds the refs inside a value before it releases the value, and names a ref in a message before it releases the ref.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Raw, Struct, field
@@ -451,7 +452,7 @@ class Define(Record, tag=55):
 
 class Run(Record, tag=60):
     spec: Submit
-    values: list[Payload]
+    values: Sequence[Payload]
     """One for each of the spec's deps."""
     ticket: int = 0
     """If not 0, the task was sent ahead, and runs only if the worker can claim this ticket."""

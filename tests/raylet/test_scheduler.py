@@ -244,7 +244,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def every_placed_task_is_in_one_place(self):
-        places = Counter(task for queue in self.scheduler.queues.values() for task in queue.tasks.values())
+        places = Counter(task for queue in self.scheduler.queues.values() for task in queue.tasks)
         for worker in self.scheduler.workers.values():
             places.update(worker.tasks if worker.actor is None or worker in self.raylet.actors.values() else ())
             places.update(self.raylet.calls.get(worker, ()))
@@ -256,7 +256,7 @@ class Machine(RuleBasedStateMachine):
             if grant := self.scheduler._take(queue):
                 grant.give_back()
                 assert all(len(worker.tasks) <= 1 for worker in queue.workers)
-                assert not queue.tasks or any(w.state is State.STARTING for w in self.scheduler.workers.values())
+                assert not queue.tasks.size or any(w.state is State.STARTING for w in self.scheduler.workers.values())
 
     @invariant()
     def whatever_can_be_reached_exists(self):
