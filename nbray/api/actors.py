@@ -223,6 +223,12 @@ class ActorClass(Generic[T]):
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"Actors cannot be instantiated directly. Use {self.__name__}.remote(...).")
 
+    def __getattr__(self, name: str) -> Any:
+        """Constants and static methods, as in Ray."""
+        if name.startswith("__") or "__wrapped__" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
     def __mro_entries__(self, _: object) -> NoReturn:
         raise TypeError(f"{self.__name__} is an actor class. Inherit from a plain class, and make the subclass remote.")
 

@@ -76,6 +76,7 @@ class _Settings:
 
 
 _lock = threading.RLock()
+_forked_from_worker = False
 _settings: _Settings | None = None
 """Of the last `init`, even if it failed, so that work meant for a server never falls back to a local one."""
 _info: tuple[Client, ConnectionInfo] | None = None
@@ -182,6 +183,10 @@ def connected() -> Client:
     if (client := context.client) is not None:
         return client
     with _lock:
+        if _settings is None and _forked_from_worker:
+            raise ConnectionError(
+                "A process that a task has forked cannot use the task's server. Use nbray before forking."
+            )
         if _settings is None:
             init()
         elif context.client is None:
@@ -232,11 +237,12 @@ def shutdown(*, end_session: bool = False) -> None:
 
 def _after_fork() -> None:
     """The connection is the parent's. A child that uses nbray makes its own."""
-    global _lock
+    global _lock, _forked_from_worker
+    _forked_from_worker |= context.worker is not None
     _lock = threading.RLock()
     client, context.client, context.worker = context.client, None, None
     if client is not None:
-        client.lost = "This ref belongs to the process that this one was forked from."
+        client.lost = "That connection is the parent's, and this is a forked child: get the value before forking."
         client.link.disown()
 
 

@@ -5,6 +5,7 @@ import pickle
 import sys
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import xxhash
 
@@ -23,10 +24,17 @@ class _Place:
     """Pickled ahead of a function for a private server, whose workers then find the modules and files that we do."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, ([os.path.abspath(entry) for entry in sys.path], os.getcwd())
+        return _arrive, ([os.path.abspath(entry) for entry in sys.path if entry or _directory()], _directory())
 
 
-def _arrive(path: list[str], directory: str) -> str:
+def _directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
+def _arrive(path: list[str], directory: str | None) -> str | None:
     sys.path[:] = dict.fromkeys([*LEADING_PATHS, *path, *sys.path])
     return directory
 
@@ -54,10 +62,14 @@ def _fingerprint(value: object) -> list[bytes] | None:
 class _Exported(NamedTuple):
     ref: ObjectRef[Any]
     origin: int
+    place: tuple[str | None, int] | None
+    """The directory and the length of `sys.path`, where the workers follow them."""
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
 
     def is_current(self) -> bool:
+        if self.place is not None and self.place != (_directory(), len(sys.path)):
+            return False
         for read, value in self.bindings:
             if read() is not value:
                 return False
@@ -94,12 +106,25 @@ class Export:
             ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
         changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
-        self._last = _Exported(ref, origin, serialized.bindings, fingerprints)
+        place = (_directory(), len(sys.path)) if client.info.private else None
+        self._last = _Exported(ref, origin, place, serialized.bindings, fingerprints)
+        _sent.add(self)
+        client.console.after_cell = _forget_stale
         return ref
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the state, so that a function that names itself can be pickled.
         return Export, (None, self._name), {"_value": self._value}
+
+
+_sent: WeakSet[Export] = WeakSet()
+
+
+def _forget_stale() -> None:
+    """Or `del big` would free nothing, here or on the server, once a remote function had used it."""
+    for export in list(_sent):
+        if export._last is not None and any(read() is not value for read, value in export._last.bindings):
+            export._last = None
 
 
 def _is_fixed(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from typing import Any, TypeVar, overload
 
 from nbray.api.arguments import unpicklable
@@ -60,13 +61,17 @@ def free(refs: ObjectRef[Any] | Iterable[ObjectRef[Any]]) -> None:
     client.ask(Free([_slot(client, ref, "free").id for ref in listed]), None)
 
 
+def _foreign(ref: ObjectRef[Any]) -> ObjectLostError:
+    return ObjectLostError(f"{ref} belongs to an earlier connection, and went with it. {ref.client.lost}")
+
+
 def _slot(client: Client, ref: object, caller: str) -> Slot:
     if type(ref) is not ObjectRef:
         raise TypeError(
             f"{caller} takes the ObjectRefs that .remote() and put return, and was given {type(ref).__name__}."
         )
     if ref.client is not client:
-        raise ObjectLostError(f"{ref} belongs to an earlier connection, and went with it. Make the object again.")
+        raise _foreign(ref)
     return ref.slot
 
 
@@ -75,9 +80,11 @@ def _waitable(client: Client, item: object) -> Slot | Stream:
 
 
 def _seconds(timeout: float | None) -> float | None:
-    if timeout is not None and not timeout >= 0:
+    if timeout is None:
+        return None
+    if not isinstance(timeout, Real) or not timeout >= 0:
         raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}.")
-    return None if timeout is None or timeout > _LONGEST_TIMEOUT else timeout
+    return None if timeout > _LONGEST_TIMEOUT else float(timeout)
 
 
 @overload
@@ -95,11 +102,13 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     __tracebackhide__ = True
     if isinstance(object_refs, ObjectRefGenerator):
         return object_refs
-    client = connected()
     several = isinstance(object_refs, list)
     if not several and type(object_refs) is not ObjectRef:
         raise ValueError(f"get takes an ObjectRef or a list of them, and was given {type(object_refs).__name__}.")
     refs = object_refs if several else [object_refs]
+    if context.client is None and refs and type(refs[0]) is ObjectRef:
+        raise _foreign(refs[0])
+    client = connected()
     slots = [_slot(client, ref, "get") for ref in refs]
     deadline = None if timeout is None else time.monotonic() + timeout
     if not (several and any(type(slot.outcome) is Failure for slot in slots)):

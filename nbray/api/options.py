@@ -1,6 +1,5 @@
 """Checks the options of tasks, actors and servers, and turns them into what travels."""
 
-import math
 import numbers
 import os
 from collections.abc import Collection, Mapping
@@ -30,7 +29,7 @@ ACTOR = (
 METHOD = ("name", "num_returns", "max_task_retries", "retry_exceptions")
 
 _BUILT_IN = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory", "object_store_memory": "object_store_memory"}
-_SMALLEST = 1e-4
+_SMALLEST, _LARGEST = 1e-4, 1e18
 MOST_RETURNS = 1_000_000
 
 Given = Mapping[str, Any]
@@ -50,8 +49,8 @@ def amount(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     number = float(value)
-    if not math.isfinite(number) or number < 0 or 0 < number < _SMALLEST:
-        raise ValueError(f"{name} must be 0, or at least {_SMALLEST}, not {value!r}.")
+    if not (number == 0 or _SMALLEST <= number <= _LARGEST):
+        raise ValueError(f"{name} must be 0, or from {_SMALLEST} to {_LARGEST:g}, not {value!r}.")
     return number
 
 
@@ -123,7 +122,7 @@ def needs(given: Given, default_cpus: float) -> Needs:
     wanted = custom_resources(given.get("resources")) | {
         "CPU": default_cpus if cpus is None else amount("num_cpus", cpus),
         "GPU": 0 if gpus is None else amount("num_gpus", gpus),
-        "memory": parse_size(memory) if isinstance(memory, str) else amount("memory", memory or 0),
+        "memory": amount("memory", parse_size(memory) if isinstance(memory, str) else memory or 0),
     }
     env = runtime_env.parse(given.get("runtime_env"))
     base = Needs(amounts(wanted), env.env_vars, env.pip, unconfined=bool(given.get("unconfined")))
@@ -162,8 +161,6 @@ def inherit(options: Options, ambient: Needs) -> Options:
 
 def _num_returns(given: Given, generates: bool) -> int:
     value = given.get("num_returns")
-    if value == "streaming" and not generates:
-        raise ValueError("num_returns='streaming' is for generator functions.")
     if value == "streaming" or (value is None and generates):
         return STREAMING
     if isinstance(value, str):
@@ -183,21 +180,22 @@ def _retry_exceptions(given: Given) -> bytes:
     return dumps(tuple(classes)) if classes else b""
 
 
+def _returning(options: Options, given: Given, generates: bool) -> Options:
+    count = _num_returns(given, generates)
+    return replace(
+        options, num_returns=count, retry_exceptions=_retry_exceptions(given), yields=generates and count > 0
+    )
+
+
 def for_task(given: Given, generates: bool) -> Options:
     check_names(given, TASK, "a task")
     where = needs(given, default_cpus=1)
     # As in Ray, a GPU task's worker exits after it, since libraries rarely give their GPU memory back.
     max_calls = whole(given, "max_calls", 1 if given.get("num_gpus") else 0, least=0)
     retries = whole(given, "max_retries", 3, least=-1)
-    return Options(
-        replace(where, max_calls=max_calls), _num_returns(given, generates), retries, _retry_exceptions(given)
-    )
+    return _returning(Options(replace(where, max_calls=max_calls), max_retries=retries), given, generates)
 
 
 def for_method(given: Given, generates: bool) -> Options:
     check_names(given, METHOD, "an actor's method")
-    return Options(
-        num_returns=_num_returns(given, generates),
-        max_retries=whole(given, "max_task_retries", 0, least=-1),
-        retry_exceptions=_retry_exceptions(given),
-    )
+    return _returning(Options(max_retries=whole(given, "max_task_retries", 0, least=-1)), given, generates)

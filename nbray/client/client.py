@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
 from types import UnionType
@@ -27,7 +27,7 @@ from nbray.wire.records import ID_BITS, Blob, Failure, Needs, ObjectId, Payload,
 from nbray.wire.serialization import ATOMS, INLINE_LIMIT, Serialized, serialize
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -50,8 +50,12 @@ class Client:
         """What this process's tasks inherit: environment variables, and perhaps a placement group."""
         self.blocking: Callable[[], AbstractContextManager[object]] = nullcontext
         """Entered around each wait for other tasks. A worker gives back its CPU in it."""
+        self.awaiting: Callable[[], AbstractContextManager[object]] = nullcontext
+        """The same for a future, so it is entered on one thread and left on another."""
         self.new_queue: Callable[[], SimpleQueue[Any]] = SimpleQueue
         """What a wait sleeps on. Ray gives a CPU back only inside its own calls, so there a task sleeps inside Ray."""
+        self.sleepers: dict[int, SimpleQueue[None]] = {}
+        """What wakes each thread that is in `wait`."""
         self.inboxes: dict[TaskId, Stream] = {}
         self.exports: WeakValueDictionary[bytes, ObjectRef[Any]] = WeakValueDictionary()
         """Pickled functions and classes, by the hash of their content."""
@@ -90,7 +94,9 @@ class Client:
 
     def ask(self, request: m.Request, kind: type[T] | UnionType | None) -> T:
         """The reply, decoded as `kind`."""
-        self.holds.release_dead()  # the answer may depend on what has been dropped
+        self._check_thread()
+        if self.lost is None and type(request) is not m.Pin:
+            self.holds.catch_up()  # the answer may depend on what has been dropped
         replies: SimpleQueue[m.Reply] = self.new_queue()
         try:
             self.follow(request, replies.put)
@@ -119,11 +125,24 @@ class Client:
         return Payload(refs=(*ids, blob.id), blob=blob, kind=value.kind), [*value.refs, holder]
 
     def unpack(self, payload: Payload) -> Any:
+        __tracebackhide__ = True
+        try:
+            return self._unpack(payload)
+        except ImportError as error:
+            here = "server" if context.worker else "client"
+            error.add_note(
+                f"This happened while loading what the other side sent. The {here} lacks "
+                "a module that it needs: install it there, or send it with runtime_env (pip, py_modules, working_dir)."
+            )
+            raise
+
+    def _unpack(self, payload: Payload) -> Any:
+        __tracebackhide__ = True
         if payload.blob is not None:
             try:
                 data, *buffers = self.blobs.read(self, payload.blob)
             except ObjectLostError as error:
-                return self.unpack(self._recover(payload.blob, error))
+                return self._unpack(self._recover(payload.blob, error))
             return pickle.loads(data, buffers=buffers)
         if payload.buffers:
             return pickle.loads(payload.data, buffers=map(bytearray, payload.buffers))
@@ -172,6 +191,7 @@ class Client:
         pending = {id(target): target for target in targets if target.outcome is None}
         if len(pending) <= spare:
             return
+        self._check_thread()
         bell = self.new_queue()
 
         def arrived(target: Slot | Stream) -> None:
@@ -179,16 +199,25 @@ class Client:
             if len(pending) <= spare or (eager and type(target.outcome) is Failure):
                 bell.put(None)
 
-        watched = list(pending.values())
+        watched, thread = list(pending.values()), threading.get_ident()
         try:
+            self.sleepers[thread] = bell
             self._notify(watched, arrived)
             with self.blocking(), suppress(Empty):
                 bell.get(timeout=timeout)
         finally:
+            self.sleepers.pop(thread, None)
             with self._waiters_lock:
                 for target in watched:
                     waiters = target.waiters
                     target.waiters = () if waiters == (arrived,) else tuple([w for w in waiters if w is not arrived])
+
+    def _check_thread(self) -> None:
+        if self.link.needs_this_thread():
+            raise RuntimeError(
+                "nbray cannot wait for its server here: this finalizer (__del__) or signal handler has broken into "
+                "nbray's own code. There, use only .remote(), kill, cancel and shutdown."
+            )
 
     def _notify(self, targets: Sequence[Slot | Stream], waiter: Callable[[Any], None]) -> None:
         """Calls the waiter, perhaps more than once, with each target as it becomes ready."""
@@ -205,36 +234,23 @@ class Client:
 
     def when_ready(self, target: Slot | Stream, make: Callable[[], T]) -> "Future[T]":
         """A future of `make()`, which is called off the link's thread once the target is ready."""
-        from concurrent.futures import Future
+        from nbray.client import futures
 
-        future = Future[T]()
-        once = [make]
+        future = futures.Promise(make)
+        if target.outcome is None:
+            (waiting := self.awaiting()).__enter__()
+            future.add_done_callback(lambda _: waiting.__exit__(None, None, None))
 
-        def settle(make: Callable[[], T]) -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(make())
-                except BaseException as error:  # the task's own error, or one from unpickling its result
-                    future.set_exception(error)
-
-        def arrived(_: object) -> None:
+        def leave(_: object) -> None:
             with self._waiters_lock:
-                target.waiters = tuple([waiter for waiter in target.waiters if waiter is not arrived])
-                if once:
-                    with suppress(RuntimeError):  # the interpreter is exiting
-                        self._settler.submit(settle, once.pop())
+                target.waiters = tuple([waiter for waiter in target.waiters if waiter != future.fall_due])
 
-        self._notify([target], arrived)
+        self._notify([target], future.fall_due)
+        future.add_done_callback(leave)
         return future
 
     def future(self, ref: ObjectRef[T]) -> "Future[T]":
         return self.when_ready(ref.slot, partial(self.value_of, ref))
-
-    @cached_property
-    def _settler(self) -> "ThreadPoolExecutor":
-        from concurrent.futures import ThreadPoolExecutor
-
-        return ThreadPoolExecutor(4, "nbray-futures")
 
     # Receiving, on the link's thread.
 

@@ -1,6 +1,7 @@
 """Shows what tasks print under the notebook cell that submitted them."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import NamedTuple, TextIO
@@ -25,6 +26,7 @@ class Console:
         """The number of the current cell. Outside IPython there is only one."""
         self.idle = False
         """Whether IPython is between two cells."""
+        self.after_cell: Callable[[], None] = lambda: None
         self._enabled = enabled
         self._cells: dict[int, _Cell] = {}
         self._bars = Bars()
@@ -43,6 +45,7 @@ class Console:
 
     def _end_cell(self, _: object = None) -> None:
         self.idle = True
+        self.after_cell()
 
     def follow(self, earlier_clients: int) -> None:
         """Numbers the cells apart from those of the session's earlier clients, whose tasks may still print."""

@@ -194,6 +194,9 @@ class GrpcLink:
                 timeout = 0
         return False
 
+    def needs_this_thread(self) -> bool:
+        return threading.current_thread() is self._reader
+
     def close(self) -> None:
         """The server answers the client's last message by ending the stream."""
         self._closing = True

@@ -1,10 +1,10 @@
 """Which of the server's objects this process holds."""
 
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _PAUSE = 0.01
 """Between two rounds of releases, so that a loop of small tasks does not wake the thread for each."""
 
+_PATIENCE = 1.0
 _MOST_IDS = 100_000
 
 
@@ -41,7 +42,10 @@ class Holds:
         self._watchers: dict[int, _Watcher] = {}
         # Reentrant, because the garbage collector can run a user's __del__, which may use nbray, on any line.
         self._lock = threading.RLock()
-        threading.Thread(target=self._release_forever, name="nbray-releases", daemon=True).start()
+        self._hurry = SimpleQueue[None]()
+        self._closed = False
+        self._releaser = threading.Thread(target=self._release_forever, name="nbray-releases", daemon=True)
+        self._releaser.start()
 
     def new_ref(self, id: ObjectId, watched: bool = True) -> ObjectRef[Any]:
         """For an object on which the server counts, or is about to count, one hold of ours."""
@@ -73,24 +77,24 @@ class Holds:
         watcher.action = action
         self._watchers[id(watcher)] = watcher
 
+    def catch_up(self) -> None:
+        """Waits until all that has been dropped is released. Only the one thread does that, out of Ctrl-C's reach."""
+        if not self._dead.empty() and threading.current_thread() is not self._releaser:
+            done = SimpleQueue[None]()
+            self.after(set(), partial(done.put, None))
+            self._hurry.put(None)
+            with suppress(Empty):  # the client has been closed meanwhile
+                done.get(timeout=_PATIENCE)
+
     def _release_forever(self) -> None:
-        while (first := self._dead.get()) is not None:
-            self.release_dead(first)
-            time.sleep(_PAUSE)
-
-    def release_dead(self, first: _Dead | None = None) -> None:
-        """An interrupt leaves its work for the releasing thread, with the ids in doubt."""
-        dead: list[_Dead | None] = [first]
-        try:
+        while self._release([self._dead.get()]):
             with suppress(Empty):
-                dead.extend(iter(self._dead.get_nowait, None))  # one C call, so nothing is taken and then dropped
-                self.close()
-            self._release(dead)
-        except BaseException:
-            self._on_death([item.id if type(item) is Slot else item for item in dead])
-            raise
+                self._hurry.get(timeout=_PAUSE)
 
-    def _release(self, dead: list[_Dead | None]) -> None:
+    def _release(self, dead: list[Slot | _Watcher | None]) -> bool:
+        """False once the client is closed."""
+        while not self._dead.empty():
+            dead.append(self._dead.get())
         slots, ids = self.slots, []
         with self._lock:
             for item in dead:
@@ -98,17 +102,13 @@ class Holds:
                     ids.append(item.id)
                     if slots.get(item.id) is item:
                         del slots[item.id]
-                elif type(item) is list:
-                    dead += item
-                elif type(item) is int and ((slot := slots.get(item)) is None or slot() is None):
-                    ids.append(item)  # perhaps for the second time, which the server ignores
-                    slots.pop(item, None)
-            for start in range(0, len(ids), _MOST_IDS):
-                self._client.send_quietly(Release(ids[start : start + _MOST_IDS]))
+        for start in range(0, len(ids), _MOST_IDS):
+            self._client.send_quietly(Release(ids[start : start + _MOST_IDS]))
         for item in dead:
-            if type(item) is _Watcher and id(item) in self._watchers:
-                item.action()
-                self._watchers.pop(id(item), None)
+            if type(item) is _Watcher:
+                self._watchers.pop(id(item)).action()
+        return not self._closed
 
     def close(self) -> None:
+        self._closed = True
         self._dead.put(None)

@@ -25,6 +25,8 @@ class SocketLink:
         self._flight: tuple[int, bytes, list[int]] | None = None
         """The frame being written: how many of the queue's messages it holds, its bytes, and the size of each write."""
         self._lock = threading.Lock()
+        self._writer = 0
+        """The thread that holds the lock."""
         self._nudges = SimpleQueue[bool]()
 
     def start(self, receive: Callable[[list[ToPeer]], None], lost: Callable[[str], None]) -> None:
@@ -47,6 +49,7 @@ class SocketLink:
         queue, write = self._queue, self._sock.send
         with self._lock:
             try:
+                self._writer = threading.get_ident()
                 while queue:
                     if self._flight is None:
                         count = 1 if len(queue) == 1 else fitting(queue[:_MOST_MESSAGES])
@@ -60,6 +63,11 @@ class SocketLink:
             except (BrokenPipeError, ConnectionResetError):  # the reader reports it
                 self._flight = None
                 queue.clear()
+            finally:
+                self._writer = 0
+
+    def needs_this_thread(self) -> bool:
+        return threading.get_ident() in (self._writer, self._reader.ident)
 
     def _write_when_nudged(self) -> None:
         while self._nudges.get():
@@ -78,12 +86,15 @@ class SocketLink:
             lost(self._explain_loss())
 
     def close(self) -> None:
-        self.flush()
+        interrupted = self.needs_this_thread()  # by a signal handler or a finalizer, which is now closing it
+        if not interrupted:
+            self.flush()
         self._nudges.put(False)
         with suppress(OSError):
             self._sock.shutdown(socket.SHUT_RDWR)
-        self._reader.join()
-        self._sock.close()
+        if not interrupted:
+            self._reader.join()
+            self._sock.close()
 
     def disown(self) -> None:
         self._sock.close()

@@ -18,6 +18,9 @@ class Link(Protocol):
     def send(self, message: bytes) -> None:
         """From any thread. An interrupt leaves the message either wholly sent or not at all."""
 
+    def needs_this_thread(self) -> bool:
+        """Whether a finalizer or a signal handler has broken into the link's own work, which cannot go on under it."""
+
     def close(self) -> None:
         """Delivers what has been sent, as far as it can within a few seconds, and lets go of the server."""
 

@@ -187,7 +187,7 @@ class GrpcBlobs:
             raise ConnectionError(client.lost)
 
     def write(self, client: Client, blob: Blob, pieces: list[chunks.Piece]) -> None:
-        client.holds.release_dead()  # there may be room only once they are gone
+        client.holds.catch_up()  # there may be room only once they are gone
         try:
             client.send(BeginUpload(blob))
             self._wait(client, _Upload(self._link, blob, pieces), "Uploading")

@@ -6,11 +6,10 @@ from functools import partial
 from nbray.cluster import events
 from nbray.cluster.relay import Relay
 from nbray.engine import Peer, Turn
-from nbray.wire.framing import Deframer, encode, frame
+from nbray.wire import framing
+from nbray.wire.framing import Deframer
 from nbray.wire.messages import ToRaylet
 from nbray.wire.records import SessionId
-
-_MOST_MESSAGES = 1024
 
 
 class Station:
@@ -50,5 +49,5 @@ class _Outbox:
 
     def _flush(self) -> None:
         messages, self._messages = self._messages, []
-        for start in range(0, len(messages), _MOST_MESSAGES):
-            self._write(frame(encode(messages[start : start + _MOST_MESSAGES])))
+        for data in framing.frames(messages):
+            self._write(data)

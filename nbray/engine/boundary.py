@@ -28,6 +28,9 @@ class Host(Protocol):
     def receive(self, peer: Peer, message: ToServer) -> None:
         """A peer's messages must be passed in order, and before the Done that followed them."""
 
+    def report_fault(self, peer: Peer, message: object, traceback: str) -> None:
+        """`receive` has raised. Whoever waits for the message's effect is told."""
+
     def detach(self, peer: Peer, cause: str = "", log: str = "") -> None:
         """The worker is gone: what it held is released, and the actors that it created die."""
 

@@ -5,10 +5,10 @@ import socket
 from collections.abc import Callable
 
 from nbray.engine import Turn
-from nbray.wire.framing import Deframer, ProtocolError, encode, frame
+from nbray.wire.framing import Deframer, ProtocolError, frames
 from nbray.wire.messages import ToRaylet
 
-_MOST_MESSAGES = 1024
+_FAR_BEHIND = 512 << 10
 
 # One buffer serves every connection, since decoding copies what it keeps.
 _buffer = memoryview(bytearray(256 << 10))
@@ -24,6 +24,7 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         self._outgoing: list[object] = []
         self._backlog = bytearray()
+        self._held_back: set[Connection] = set()
         self._deframer = Deframer[ToRaylet](ToRaylet)
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
@@ -47,6 +48,17 @@ class Connection:
             self._receive(messages)
         return True
 
+    def hold_back(self, source: "Connection") -> None:
+        """While this one's peer is far behind, `source` is not read, so its peer blocks as on a full pipe."""
+        if len(self._backlog) > _FAR_BEHIND and not source.closed.done():
+            self._held_back.add(source)
+            self._loop.remove_reader(source._sock)
+
+    def _resume(self) -> None:
+        while self._held_back:
+            if not (source := self._held_back.pop()).closed.done():
+                self._loop.add_reader(source._sock, source.read)
+
     def send(self, message: object) -> None:
         if not self._outgoing:
             self._turn.defer(self._flush)
@@ -54,8 +66,7 @@ class Connection:
 
     def _flush(self) -> None:
         messages, self._outgoing = self._outgoing, []
-        for start in range(0, len(messages), _MOST_MESSAGES):
-            data = frame(encode(messages[start : start + _MOST_MESSAGES]))
+        for data in frames(messages):
             if self._backlog:
                 self._backlog += data
             elif (sent := self._write(data)) < len(data):
@@ -74,6 +85,7 @@ class Connection:
         del self._backlog[: self._write(self._backlog)]
         if not self._backlog:
             self._loop.remove_writer(self._sock)
+            self._resume()
 
     def close(self) -> None:
         if not self.closed.done():
@@ -81,4 +93,5 @@ class Connection:
             self._loop.remove_writer(self._sock)
             self._sock.close()
             self._backlog.clear()
+            self._resume()
             self.closed.set_result(None)

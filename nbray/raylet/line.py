@@ -20,15 +20,11 @@ class Line:
         self.size += 1
         (self._tasks.appendleft if first else self._tasks.append)(task)
 
-    def leave(self, task: Task) -> bool:
-        """False if it was not in line."""
-        if not task.queued:
-            return False
+    def leave(self, task: Task) -> None:
         task.queued = False
         self.size -= 1
         if not self.size:
             self._tasks.clear()
-        return True
 
     def take(self, count: int) -> list[Task]:
         taken: list[Task] = []

@@ -1,6 +1,7 @@
 """The raylet's end of a link to a process on this machine, which reads and writes the store by itself."""
 
 import socket
+import traceback
 
 from msgspec import Raw
 
@@ -34,7 +35,10 @@ class LocalLink:
         elif type(message) is Seal:
             self._store.seal(message.blob)
         elif self.peer is not None:
-            self._host.receive(self.peer, message)  # type: ignore[arg-type]
+            try:
+                self._host.receive(self.peer, message)  # type: ignore[arg-type]
+            except Exception:  # a fault of nbray's own, which must neither pass unseen nor cost the messages behind it
+                self._host.report_fault(self.peer, message, traceback.format_exc())
 
     def _pin(self, message: Pin) -> None:
         try:

@@ -24,7 +24,7 @@ from nbray.raylet.resources import UNIT, Grant, Pool, demand
 from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
 from nbray.raylet.station import EXIT_GRACE, Station
 from nbray.raylet.store import Store
-from nbray.wire.messages import Answer, Blocked, Done, Question, Register, ToRaylet
+from nbray.wire.messages import Answer, Blocked, Done, Output, Question, Register, ToRaylet
 from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, Place, ServerConfig, SessionId, TaskId
 from nbray.wire.rows import StoreUsage
 
@@ -62,6 +62,7 @@ class Raylet:
         self._stations: dict[Worker, Station] = {}
         self._actors: dict[ActorId, Station] = {}
         self._monitor = Monitor(config.memory_limit, self._stations.values(), self._evict, self.store.arena.trim)
+        self._client: LocalLink | None = None
         self._ticking = False
         self._closing: asyncio.Event | None = None
         self._replan = partial(host.turn.defer, self._plan)
@@ -87,7 +88,8 @@ class Raylet:
 
     def open_link(self, sock: socket.socket) -> LocalLink:
         """For a client on this machine."""
-        return LocalLink(sock, self._host, self.store)
+        self._client = LocalLink(sock, self._host, self.store)
+        return self._client
 
     # From the scheduler.
 
@@ -177,6 +179,8 @@ class Raylet:
                 self._replan()
             else:
                 station.link.receive(message)
+                if type(message) is Output and self._client is not None:
+                    self._client.connection.hold_back(station.link.connection)
 
     def _collect_exits(self) -> None:
         for station in [station for station in self._stations.values() if station.process.has_exited()]:

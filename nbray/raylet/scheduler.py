@@ -15,6 +15,7 @@ from nbray.engine import Group, Task, worker_env
 from nbray.raylet import fairness
 from nbray.raylet.line import Line
 from nbray.raylet.resources import Demand, Grant, Pool, demand, describe
+from nbray.raylet.waiting import Waiting
 from nbray.wire.records import ActorId, GroupId, Needs, ObjectId, SessionId, TaskId
 
 MOST_AHEAD = 256
@@ -62,6 +63,7 @@ class Queue:
         self.key = key
         self.session, self.needs, self.depth, self.for_actors = key
         self.demand: Demand = demand(self.needs.resources)
+        self.needs_cpu = not self.needs.group and "CPU" in dict(self.demand)
         self.tasks = Line()
         self.workers: list[Worker] = []
         self.seconds = 0.0
@@ -111,6 +113,8 @@ class Scheduler:
         self.node = node
         self.workers: dict[int, Worker] = {}
         self.queues: dict[_QueueKey, Queue] = {}
+        self._waiting = Waiting()
+        self._leased: dict[Queue, None] = {}
         self._pool_size = pool_size
         self._idle: dict[Profile | None, list[Worker]] = {}
         self._starting = 0
@@ -128,17 +132,23 @@ class Scheduler:
         queue = self.queues.get(key)
         if queue is None:
             queue = self.queues[key] = Queue(key)
+        if not queue.tasks.size:
+            self._waiting.add(queue)
         queue.tasks.join(task, first)
 
     def withdraw(self, task: Task) -> bool:
         """Removes a task from its queue, if it is there."""
-        return task.queued and self.queues[_key(task)].tasks.leave(task)
+        if not task.queued:
+            return False
+        queue = self.queues[_key(task)]
+        queue.tasks.leave(task)
+        self._file(queue)
+        return True
 
     def withdraw_actor(self, actor: ActorId) -> None:
-        for queue in self.queues.values():
-            for task in queue.tasks if queue.for_actors else ():
-                if task.spec.id == actor:
-                    queue.tasks.leave(task)
+        for task in [task for queue in self.queues.values() if queue.for_actors for task in queue.tasks]:
+            if task.spec.id == actor:
+                self.withdraw(task)
 
     def registered(self, worker: Worker) -> None:
         if worker.state is State.STARTING:
@@ -208,8 +218,9 @@ class Scheduler:
         if worker.state is State.STARTING:
             self._failed_starts += 1
             if self._failed_starts >= MOST_FAILED_STARTS:
-                for queue in self.queues.values():
+                for queue in self._waiting.all():
                     lost += queue.tasks.take(queue.tasks.size)
+                    self._file(queue)
         self.stop(worker)
         self._release(worker)
         del self.workers[worker.id]
@@ -238,13 +249,19 @@ class Scheduler:
     def plan(self) -> list[Instruction]:
         if self._pending_groups:
             self._reserve_groups()
-        waiting = [queue for queue in self.queues.values() if queue.tasks.size]
-        wanted = self._grant_leases(waiting) if waiting else 0
-        for queue in list(self.queues.values()):
+        wanted = 0
+        waiting = self._waiting.foremost() if self._waiting.size else []
+        if waiting:
+            wanted = self._grant_leases(waiting)
+            if len(waiting) < self._waiting.size and self.node.free.get("CPU", 0) > 0:
+                wanted = self._grant_leases(waiting := self._waiting.all())
+        for queue in list(self._leased):
             if queue.workers:
                 self._balance(queue, contested=len(waiting) > 1)
-            elif not queue.tasks.size:
-                del self.queues[queue.key]
+            self._file(queue)
+        for queue in waiting:
+            if not queue.workers:
+                self._file(queue)
         if self._spares_wanted and not self._failed_starts:
             self._spares_wanted = False
             pool = sum(w.actor is None and w.state in (State.IDLE, State.LEASED) for w in self.workers.values())
@@ -256,6 +273,14 @@ class Scheduler:
             self._out.append(Spawn(worker))
         out, self._out = self._out, []
         return out
+
+    def _file(self, queue: Queue) -> None:
+        if not queue.tasks.size:
+            self._waiting.discard(queue)
+        if not queue.workers:
+            self._leased.pop(queue, None)
+            if not queue.tasks.size:
+                self.queues.pop(queue.key, None)
 
     def _reserve_groups(self) -> None:
         for group in list(self._pending_groups.values()):
@@ -287,7 +312,7 @@ class Scheduler:
         a process of its own.
         """
         if len(waiting) > 1:
-            standing = fairness.standings(self.queues.values())
+            standing = fairness.standings({*waiting, *self._leased})
             waiting.sort(key=lambda queue: (standing[queue.session], -queue.depth, queue.served))
         turns = deque(waiting)
         promised: list[Grant] = []
@@ -322,6 +347,7 @@ class Scheduler:
         worker.state, worker.queue, worker.grant, worker.profile, worker.ticks = State.LEASED, queue, grant, profile, 0
         worker.tasks.append(task)
         queue.workers.append(worker)
+        self._leased[queue] = None
         queue.served = next(self._counter)
         if queue.for_actors:
             worker.actor = task

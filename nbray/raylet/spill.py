@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,10 @@ MOST_RESERVE = 1 << 30
 """This share of the disk, but no more than this, is left for others."""
 
 
+_serials = count()
+"""A file is deleted in the background, so the blob's next one must have another name."""
+
+
 class Stamp(NamedTuple):
     size: int
     modified: int
@@ -27,9 +32,9 @@ def pieces(fd: int, start: int, size: int) -> Iterator[memoryview]:
     """One buffer serves every piece, so that it stays in the processor's cache."""
     buffer = memoryview(bytearray(min(size, CHUNK_SIZE)))
     done = 0
-    while done < size and (count := os.preadv(fd, [buffer[: size - done]], start + done)):
-        yield buffer[:count]
-        done += count
+    while done < size and (read := os.preadv(fd, [buffer[: size - done]], start + done)):
+        yield buffer[:read]
+        done += read
 
 
 def checksum(fd: int, start: int, size: int, copy_to: tuple[int, int] | None = None) -> int:
@@ -50,7 +55,7 @@ class SpillFile:
         disk = shutil.disk_usage(folder)
         if disk.free - size < min(disk.total * RESERVE, MOST_RESERVE):
             raise OSError(f"it has {format_size(disk.free)} free of {format_size(disk.total)}")
-        self.path, self.size = folder / f"{blob:016x}", size
+        self.path, self.size = folder / f"{blob:016x}-{next(_serials)}", size
         self.checksum: int | None = None
         self._stamp: Stamp | None = None
         self.path.touch(0o600)

@@ -11,6 +11,9 @@ from nbray.server.tasks import LiveTask, Tasks, cancellation, out_of_memory
 from nbray.wire.messages import Checkpoint, CreateActor, Done, FindActor, Kill, ListActors, Submit
 from nbray.wire.records import ActorId, ActorOptions, Failure, Payload, PeerId, TaskId
 
+MOST_AHEAD = 256
+"""How many calls wait in the actor's worker. Each has a copy of its small arguments."""
+
 
 class State(Enum):
     STARTING = auto()
@@ -32,6 +35,8 @@ class Actor:
         self.worker: PeerId = 0
         self._actors, self._tasks, self._engine = actors, actors.tasks, actors.engine
         self._queues: dict[PeerId | TaskId, deque[LiveTask]] = {}
+        self._due: deque[LiveTask] = deque()
+        """Calls whose order is settled, and for which the actor's worker has no room yet."""
         self.death = Failure("ActorDiedError", "")
         self._expected = False
         self._proposed: Checkpoint | None = None
@@ -56,25 +61,31 @@ class Actor:
         if task is self.creation:
             task.placed = True
             self._engine.submit(task)
-        elif not task.placed and self._queues:
+        elif task.placed:  # another try, after one of its retry_exceptions
+            self._engine.call(task)
+        elif self._queues:
             self._advance(self._queue_key(task))
         else:
-            self._send(task)
+            self._due.append(task)
+            self._send_due()
 
-    def _send(self, task: LiveTask) -> None:
-        task.placed = True
-        self.sent[task.spec.id] = task
-        self._engine.call(task)
+    def _send_due(self) -> None:
+        due, sent, window = self._due, self.sent, self.options.max_concurrency + MOST_AHEAD
+        while due and len(sent) < window and self.state is State.ALIVE:
+            if not (task := due.popleft()).over:
+                task.placed = True
+                sent[task.spec.id] = task
+                self._engine.call(task)
 
     def _advance(self, key: PeerId | TaskId) -> None:
         queue = self._queues.get(key)
         if queue is None or self.state is not State.ALIVE:
             return
         while queue and (queue[0].over or len(queue[0].values) == len(queue[0].spec.deps)):
-            if not (task := queue.popleft()).over:
-                self._send(task)
+            self._due.append(queue.popleft())
         if not queue:
             del self._queues[key]
+        self._send_due()
 
     def ended(self, task: LiveTask, failure: Failure | None, done: Done | None) -> None:
         if done is not None and done.worker:
@@ -85,12 +96,15 @@ class Actor:
         if task is not self.creation:
             if self.sent.pop(task.spec.id, None) is None:
                 self._advance(self._queue_key(task))
+            elif self._due:
+                self._send_due()
         elif failure is not None and failure.kind == "RuntimeEnvSetupError":
             self.die(failure, expected=False)
         elif failure is not None:
             self.die(f"could not be created:\n{failure.message}", expected=failure.kind == "TaskPlacementGroupRemoved")
         else:
             self.state = State.ALIVE
+            self._send_due()
             for key in list(self._queues):
                 self._advance(key)
 
@@ -126,7 +140,7 @@ class Actor:
         for task in reversed(interrupted):
             if task.may_retry():
                 task.tries, task.placed, task.listener = task.tries + 1, False, None
-                self._queues.setdefault(self._queue_key(task), deque()).appendleft(task)
+                self._due.appendleft(task)
         creation.tries += 1
         if creation.over:
             self._tasks.revive(creation)
@@ -157,15 +171,15 @@ class Actor:
         self._actors.bury(self)
 
     def _fail_queued(self) -> None:
-        queues, self._queues = self._queues, {}
-        for queue in queues.values():
+        queues, self._due, self._queues = [self._due, *self._queues.values()], deque(), {}
+        for queue in filter(None, queues):
             self._actors.objects.mark_read([self.id])
             for task in queue:
                 if not task.over:
                     self._tasks.end(task, self.death, expected=self._expected)
 
     def backlog(self) -> int:
-        queued = sum(not task.over for queue in self._queues.values() for task in queue)
+        queued = sum(not task.over for queue in (self._due, *self._queues.values()) for task in queue)
         return queued + max(0, len(self.sent) - self.options.max_concurrency)
 
     def why_waiting(self) -> str:

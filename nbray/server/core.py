@@ -246,6 +246,15 @@ class Server:
         peer = self._new_peer(self.sessions[session], send)
         return peer, self._welcome(peer)
 
+    def report_fault(self, peer: Any, message: object, traceback: str) -> None:
+        failure = Failure("RayError", f"nbray's server could not handle a {type(message).__name__}:\n{traceback}")
+        if isinstance(message, m.Request) and message.request:
+            peer.reply(message, failure)
+        elif isinstance(message, m.Submit):
+            peer.send(m.Ready(message.id, failure))
+        else:
+            peer.session.show(m.Output(0, 0, "stderr", failure.message))
+
     def detach(self, peer: Any, cause: str = "", log: str = "") -> None:
         self.roster.bury(peer, cause, log)
         for actor in self.actors.created_by(peer):
@@ -271,6 +280,8 @@ class Server:
             self.tasks.done(done)
 
     def task_lost(self, task: TaskId, cause: str, *, memory: bool = False, blameless: bool = False) -> None:
+        if (lost := self.tasks.live.get(task)) and lost.children:  # once the dead worker's holds are gone
+            self.turn.defer(partial(self.tasks.cancel_unwanted, sorted(lost.children, reverse=True)))
         self.tasks.lost(task, cause, memory, blameless)
 
     def collect_garbage(self) -> None:

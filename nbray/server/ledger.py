@@ -16,7 +16,6 @@ MOST_FAILURES = 1_000
 MOST_NAMES = 1_000
 MOST_IDS = 100
 OTHER_NAMES = "(other functions)"
-_LONGEST_REASON = 8_000
 
 _NEVER_RAN = Done(0, 0, 0)
 
@@ -110,7 +109,7 @@ class Ledger:
             self.others.append(entry)
             return
         entry.ended = entry.ended or time.time()
-        entry.kind, entry.reason = failure.kind, _shortened(failure.message)
+        entry.kind, entry.reason = failure.kind, failure.message
         if failure.kind == "TaskCancelledError":
             entry.state = "cancelled"
             totals.cancelled += 1
@@ -130,8 +129,3 @@ class Ledger:
 
     def count(self, *states: str) -> int:
         return sum(getattr(row, state) for row in self.totals.values() for state in states)
-
-
-def _shortened(text: str) -> str:
-    half = _LONGEST_REASON // 2
-    return text if len(text) <= _LONGEST_REASON else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -7,7 +7,7 @@ whose input was a large `put` that has been dropped stays lost.
 import asyncio
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -27,12 +27,24 @@ BUDGET = 256 << 20
 
 _RECIPE_SIZE = 600
 _INPUT_SIZE = 200
+_MANY_REFS = 16
 
 NewPeer = Callable[[Session, Callable[[ToPeer], None]], Peer]
 
 
+class Inputs:
+    """Small values, and the sources of large ones. A value with many refs inside is saved once for all its tasks."""
+
+    def __init__(self) -> None:
+        self.own: dict[ObjectId, Payload | Source] = {}
+        self.shared: list[Inputs] = []
+
+    def get(self, id: ObjectId) -> "Payload | Source | None":
+        return next((inputs.own[id] for inputs in (self, *self.shared) if id in inputs.own), None)
+
+
 class Recipe:
-    def __init__(self, spec: Submit, session: Session, inputs: "dict[ObjectId, Payload | Source]") -> None:
+    def __init__(self, spec: Submit, session: Session, inputs: Inputs) -> None:
         self.spec: Submit | None = spec
         """None once it is forgotten."""
         self.name, self.session, self.inputs = spec.name, session, inputs
@@ -54,29 +66,42 @@ class Lineage:
         self.budget = BUDGET
         self._sizes: OrderedDict[weakref.ref[Recipe], int] = OrderedDict()
         self._total = 0
+        self._tables = weakref.WeakValueDictionary[ObjectId, Inputs]()
         self._asking: dict[ObjectId, list[tuple[Peer, Recover]]] = {}
         self.checks: set[asyncio.Task[None]] = set()
 
-    def record(self, task: LiveTask, results: list[Payload]) -> None:
-        """Called while the task still holds its inputs."""
-        spec, table = task.spec, self.objects.table
-        if task.route is not None or not spec.options.max_retries:
-            return
-        inputs: dict[ObjectId, Payload | Source] = {}
-        size = _RECIPE_SIZE + _size(spec.args)
-        pending = list(inputs_of(spec))
+    def _save(self, ids: Iterable[ObjectId], share: bool) -> tuple[Inputs, int]:
+        """What can bring these objects back, and the bytes that it adds."""
+        inputs, size, pending = Inputs(), 0, list(ids)
         while pending:
             id = pending.pop()
-            value = table[id].outcome
-            if id in inputs or not isinstance(value, Payload) or self.objects.blob(id):
+            value = self.objects.table[id].outcome
+            if id in inputs.own or not isinstance(value, Payload) or self.objects.blob(id):
                 continue
-            if value.blob is None:
-                inputs[id] = value
+            if value.blob is not None:
+                if (blob := self.objects.blob(value.blob.id)) and blob.source:
+                    inputs.own[id] = blob.source
+                    size += _INPUT_SIZE
+            elif share and id in self._tables:
+                inputs.shared.append(self._tables[id])
+            elif share and len(value.refs) > _MANY_REFS:
+                table, table_size = self._save(value.refs, share=False)
+                table.own[id] = value
+                inputs.shared.append(self._tables.setdefault(id, table))
+                size += table_size + _size(value)
+            else:
+                inputs.own[id] = value
                 pending += value.refs
                 size += _size(value)
-            elif (blob := self.objects.blob(value.blob.id)) and blob.source:
-                inputs[id] = blob.source
-                size += _INPUT_SIZE
+        return inputs, size
+
+    def record(self, task: LiveTask, results: list[Payload]) -> None:
+        """Called while the task still holds its inputs."""
+        spec = task.spec
+        if task.route is not None or not spec.options.max_retries:
+            return
+        inputs, size = self._save(inputs_of(spec), share=True)
+        size += _RECIPE_SIZE + _size(spec.args)
         recipe = Recipe(spec, task.submitter.session, inputs)
         for position, result in enumerate(results):
             if result.blob is not None and (blob := self.objects.blob(result.blob.id)):
@@ -88,7 +113,7 @@ class Lineage:
             oldest = key()
             self._discount(key)
             if oldest is not None:
-                oldest.spec, oldest.inputs = None, {}
+                oldest.spec, oldest.inputs = None, Inputs()
 
     def _discount(self, key: weakref.ref[Recipe]) -> None:
         self._total -= self._sizes.pop(key, 0)

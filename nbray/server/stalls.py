@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from nbray.engine import Engine
@@ -36,15 +37,17 @@ class Stalls:
         before = time.time() - PATIENCE
         live = self._tasks.live.values()
         sample = chain(islice(live, _MOST_SCANNED), islice(reversed(live), _MOST_SCANNED))
+        running = self._engine.running() if live else {}
         waiting = {
             (task.session, task.spec.options.needs): task
             for task in sample
-            if task.placed and task.submitted < before and not task.spec.method
+            if task.placed and task.submitted < before and not task.spec.method and task.spec.id not in running
         }
         groups = [group for group in self._groups.living() if group.row.state == "PENDING" and group.created < before]
         self._told &= {*waiting, *((group.session.id, group.row.id) for group in groups)}
         if waiting:
-            for id in self._engine.running():
+            ancestors = {ancestor.spec.id for task in waiting.values() for ancestor in self._ancestors(task)}
+            for id in running.keys() - ancestors:
                 if task := self._tasks.live.get(id):
                     waiting.pop((task.session, task.spec.options.needs), None)
         for key, task in waiting.items():
@@ -62,6 +65,10 @@ class Stalls:
                 group.session.show(
                     Output(0, 0, "stderr", f"nbray: A placement group cannot be reserved: it {reason}\n")
                 )
+
+    def _ancestors(self, task: LiveTask) -> Iterator[LiveTask]:
+        while parent := self._tasks.live.get(task.spec.parent):
+            yield (task := parent)
 
     def _nodes(self) -> list[dict[str, float]]:
         return [node.total for node in self._engine.nodes() if node.alive]
@@ -86,7 +93,12 @@ class Stalls:
             if not rows or rows[0].state != "CREATED":
                 return None
             rooms = list(map(dict, rows[0].bundles))
-        return _explain([needs.resources], rooms, self._holders(needs.group), task.submitter.session)
+        holders = self._holders(needs.group)
+        for parent in self._ancestors(task):  # one that waits for its children gives back only its CPU
+            if not parent.spec.method and parent.spec.options.needs.group == needs.group:
+                kept = tuple(item for item in parent.spec.options.needs.resources if item[0] != "CPU")
+                holders.append((f"its caller {parent.spec.name}()", parent.submitter.session, kept))
+        return _explain([needs.resources], rooms, holders, task.submitter.session)
 
     def _of_group(self, bundles: list[Amounts], strategy: str, session: Session) -> str | None:
         nodes = self._nodes()
@@ -123,5 +135,5 @@ def _explain(parts: list[Amounts], rooms: list[dict[str, float]], holders: list[
         named[_MOST_NAMED:] = [f"and so do {len(named) - _MOST_NAMED} more"]
     return (
         f"needs {format_amounts(wanted)}, and of {format_amounts([(name, have[name]) for name in sorted(short)])}, "
-        f"{', '.join(named)}. Kill an actor, or remove a placement group, to make room."
+        f"{', '.join(named)}. Free some of that, or ask for less."
     )

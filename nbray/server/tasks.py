@@ -271,6 +271,14 @@ class Tasks:
             if self._take_back(task, force):
                 self.end(task, cancellation(task))
 
+    def cancel_unwanted(self, ids: list[TaskId]) -> None:
+        """Cancels those whose results no one holds. A task's dependents must come before it."""
+        for id in ids:
+            if (task := self.live.get(id)) and not any(
+                made in self._objects.table for made in (id, *task.spec.more_ids)
+            ):
+                self.cancel(id, force=False, recursive=True)
+
     def abort(self, task: LiveTask, failure: Failure) -> None:
         """Ends a function or a call now, without waiting for it to stop."""
         if not task.over:

@@ -12,8 +12,11 @@ from nbray.exceptions import RayTaskError
 from nbray.wire.records import Failure
 from nbray.wire.serialization import dumps, noting_refs, serialize
 
+_LONGEST_TEXT = 16_000
 _MOST_LINKS = 50
 _MOST_FRAMES = 200
+_REMOTE = "_nbray_remote"
+"""The same three values, where the exception's own attributes cannot hide them."""
 _REMOTE_ATTRIBUTES = ("cause", "function_name", "traceback_str")
 
 
@@ -67,8 +70,8 @@ def _rebuild(cls: type[BaseException], args: tuple[Any, ...], state: dict[str, A
 
 def reduce_exception(error: BaseException) -> tuple[Any, ...]:
     """A reducer that never calls the class's own `__init__`. What cannot be pickled is replaced by its text."""
-    if isinstance(error, RayTaskError) and hasattr(error, "cause"):
-        return _as_task_error, (_Reduced(error.cause), error.function_name, error.traceback_str)
+    if remote := vars(error).get(_REMOTE):
+        return _as_task_error, (_Reduced(remote[0]), *remote[1:])
     args, state = _parts(error)
     try:
         _rebuild(type(error), args, state)
@@ -156,7 +159,18 @@ def describe(error: BaseException) -> str:
     trace = error.__traceback__
     while trace is not None and is_ours(trace.tb_frame.f_globals):
         trace = trace.tb_next
-    return printable("".join(traceback.format_exception(type(error), error, trace)).rstrip())
+    try:
+        return printable("".join(traceback.format_exception(type(error), error, trace)).rstrip())
+    except Exception:  # formatting runs the exception's own code
+        return printable(
+            "".join(["Traceback (most recent call last):\n", *traceback.format_tb(trace), type(error).__name__])
+        )
+
+
+def shortened(text: str) -> str:
+    """An error's text goes to every task that depends on it, and into the ledger."""
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
 
 
 def printable(text: str) -> str:
@@ -171,9 +185,10 @@ def _task_error_class(cls: type) -> type[BaseException]:
 
 
 def _as_task_error(cause: BaseException, function_name: str, traceback_str: str) -> BaseException:
-    original = cause.cause if isinstance(cause, RayTaskError) and hasattr(cause, "cause") else cause
+    original = vars(cause).get(_REMOTE, [cause])[0]
     args, state = _parts(original)
-    remote = dict(zip(_REMOTE_ATTRIBUTES, (original, function_name, traceback_str), strict=True))
+    values = (original, function_name, traceback_str)
+    remote = {**dict(zip(_REMOTE_ATTRIBUTES, values, strict=True)), _REMOTE: values}
     try:
         error = _rebuild(_task_error_class(type(original)), args, remote | state)  # type: ignore[arg-type]
     except (TypeError, AttributeError):  # the class takes no subclass, and its own name matters more than Ray's

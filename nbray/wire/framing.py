@@ -4,7 +4,7 @@ A batch is a msgpack array of messages. A frame is the cookie, the batch's lengt
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from msgspec import DecodeError
@@ -15,12 +15,12 @@ from nbray.wire.version import PROTOCOL
 COOKIE = b"nbr" + bytes([PROTOCOL])
 
 MAX_BATCH = 256 << 20
-"""Values travel as blobs, so a message is large only through its refs: this is room for over 25 million."""
+"""Over gRPC. There a message is large only through its refs, and this is room for over 25 million."""
 
 BATCH_TARGET = 1 << 20
 """Senders stop adding messages to a batch at this size."""
 
-_HEADER = struct.Struct("<4sI")
+_HEADER = struct.Struct("<4sQ")
 _ARRAY = struct.Struct(">BI")
 _MSGPACK_ARRAY32 = 0xDD
 
@@ -52,6 +52,18 @@ def fitting(messages: Sequence[bytes]) -> int:
     return len(messages)
 
 
+def frames(messages: Iterable[object]) -> Iterator[bytes]:
+    encoded, size = [], 0
+    for message in map(encode, messages):
+        encoded.append(message)
+        size += len(message)
+        if size >= BATCH_TARGET:
+            yield frame(batch(encoded))
+            encoded, size = [], 0
+    if encoded:
+        yield frame(batch(encoded))
+
+
 class Deframer(Generic[M]):
     """Turns a byte stream, cut anywhere, back into messages of the union type `kinds`."""
 
@@ -73,8 +85,8 @@ class Deframer(Generic[M]):
             start = stop = position + _HEADER.size
             if start <= end:
                 cookie, length = _HEADER.unpack_from(data, position)
-                if cookie != COOKIE or length > MAX_BATCH:
-                    raise ProtocolError(f"a frame began with {cookie!r} and {length}, which is not nbray's protocol")
+                if cookie != COOKIE:
+                    raise ProtocolError(f"a frame began with {cookie!r}, which is not nbray's protocol")
                 stop += length
             if stop > end:
                 self._partial += data[position:]

@@ -117,6 +117,8 @@ class Options(Struct, frozen=True, omit_defaults=True, gc=False):
     """-1 for no limit."""
     retry_exceptions: bytes = b""
     """The pickled tuple of the exception classes that are worth another try."""
+    yields: bool = False
+    """Whether it is a generator function that was given a number of returns."""
 
 
 class ActorOptions(Record):

@@ -14,7 +14,7 @@ from weakref import WeakSet
 import cloudpickle
 from cloudpickle.cloudpickle import _class_setstate, _code_reduce
 
-from nbray.wire import chunks
+from nbray.wire import arrays, chunks
 from nbray.wire.records import ObjectId
 
 INLINE_LIMIT = 64 << 10
@@ -116,7 +116,9 @@ class _Parts(list[Any]):
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, parts: _Parts, on_buffer: Callable[[pickle.PickleBuffer], None] | None) -> None:
         # cloudpickle's own table is a ChainMap, whose every miss runs Python code.
-        self.dispatch_table = copyreg.dispatch_table | self._dispatch_table | {CodeType: reduce_code}
+        self.dispatch_table = (
+            arrays.reducers() | copyreg.dispatch_table | self._dispatch_table | {CodeType: reduce_code}
+        )
         self.bindings: list[Binding] = []
         super().__init__(parts, protocol=5, buffer_callback=on_buffer)
 

@@ -8,7 +8,11 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
+from typing import ClassVar
+from weakref import WeakSet
 
+from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.local import SocketLink
 from nbray.client.shared_memory import SharedMemory
@@ -35,20 +39,29 @@ class Tickets:
         return self._held == ticket
 
 
-class Blocking:
-    """Tells the raylet while any thread waits for other tasks, so that they can have this worker's CPU."""
+class Wait:
+    """While anything here waits for other tasks, the raylet is told, so that they can have this worker's CPU."""
+
+    _open: ClassVar[WeakSet["Wait"]] = WeakSet()
+    _lock = threading.RLock()
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._waiting: set[int] = set()
+        placement = context.worker and context.worker.placement
+        self._has_cpu = bool(placement) and "CPU" in dict(placement.spec.options.needs.resources)  # type: ignore[union-attr]
 
     def __enter__(self) -> None:
-        self._waiting.add(threading.get_ident())
-        self._client.send_quietly(Blocked(True))
+        if self._has_cpu:
+            with self._lock:
+                self._open.add(self)
+                self._client.send_quietly(Blocked(True))
 
     def __exit__(self, *_: object) -> None:
-        self._waiting.discard(threading.get_ident())
-        self._client.send_quietly(Blocked(bool(self._waiting)))
+        if self._has_cpu:
+            with self._lock:
+                self._open.discard(self)
+                if not self._open:
+                    self._client.send_quietly(Blocked(False))
 
 
 def main() -> None:
@@ -73,8 +86,7 @@ def main() -> None:
     os.environ.update(bind.env)
     sys.path.insert(0, os.getcwd())
     client = Client(link, SharedMemory(fds[3]), bind.welcome)
-    blocking = Blocking(client)
-    client.blocking = lambda: blocking
+    client.blocking = client.awaiting = partial(Wait, client)
     runner = Runner(client, bind.node, client.send_quietly, log, (fds[5], fds[6]))
     client.start()
     for message in messages:

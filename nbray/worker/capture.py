@@ -30,6 +30,11 @@ class Reader(Protocol):
     def show(self, name: Name, text: str) -> None: ...
 
 
+class _Descriptor(io.FileIO):
+    def close(self) -> None:
+        """A wrapper that the user's code has put around it closes it when it is collected."""
+
+
 class _Stream(io.TextIOBase):
     encoding = "utf-8"
     errors = "backslashreplace"
@@ -37,7 +42,7 @@ class _Stream(io.TextIOBase):
     def __init__(self, capture: "Capture", name: Name, fd: int) -> None:
         self._capture, self._name, self._fd = capture, name, fd
         self.name = f"<{name}>"
-        self.buffer = open(fd, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        self.buffer = _Descriptor(fd, "wb", closefd=False)
         self._pid = os.getpid()
 
     def write(self, text: str) -> int:
@@ -107,6 +112,13 @@ class Capture:
             elif not self._woken:
                 os.write(self._wake, b".")
                 self._woken = True
+
+    def flush_replacements(self) -> None:
+        """Of streams that the user's code has put in place of ours, and that may buffer."""
+        if type(sys.stdout) is not _Stream or type(sys.stderr) is not _Stream:
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
 
     def flush(self) -> None:
         with self._lock:

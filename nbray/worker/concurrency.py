@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from nbray.client.client import Client
 from nbray.wire.records import STREAMING, ActorOptions
 from nbray.worker.call import Call
 
@@ -36,11 +37,11 @@ class _Threads:
         with self._runner.lock:
             if call.cancelled:
                 return
-            call.stop = partial(_raise_in_thread, call, threading.get_ident())
+            call.stop = partial(_raise_in_thread, self._runner.client, call, threading.get_ident())
         self._runner.execute(call)
 
 
-def _raise_in_thread(call: Call, thread: int) -> None:
+def _raise_in_thread(client: Client, call: Call, thread: int) -> None:
     """No signal reaches another thread, so the exception lands when that one next runs Python code.
 
     A call through `pythonapi` keeps the GIL, so the thread cannot leave the user's code between the test and the call.
@@ -50,6 +51,8 @@ def _raise_in_thread(call: Call, thread: int) -> None:
     if call.exposed:
         call.pending = False
         set_exception(ident, error)
+        if bell := client.sleepers.get(thread):
+            bell.put(None)
 
 
 class _Coroutines:
@@ -96,8 +99,7 @@ async def _resolve(call: Call, value: Any) -> Any:
     if not inspect.isasyncgen(value):
         return value
     if call.run.spec.options.num_returns != STREAMING:
-        items = [item async for item in value]
-        return items[0] if call.run.spec.options.num_returns == 1 else items
+        return (item for item in [item async for item in value])
     async for item in value:
         call.send(item)
     return None

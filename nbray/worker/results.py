@@ -7,7 +7,7 @@ from typing import Any
 
 from nbray.api.arguments import unpicklable
 from nbray.client.client import Client
-from nbray.wire.errors import Portable, describe
+from nbray.wire.errors import Portable, describe, shortened
 from nbray.wire.messages import Submit
 from nbray.wire.records import STREAMING, Failure, Payload
 from nbray.worker.call import Call
@@ -24,7 +24,7 @@ def returned(client: Client, call: Call, value: Any) -> Results:
             call.send(item)
     if count <= 0:
         value = None
-    elif count > 1:
+    elif count > 1 or spec.options.yields:
         if not isinstance(value, GeneratorType) and not hasattr(value, "__len__"):
             raise ValueError(f"{spec.name}() has num_returns={count}, but returned one {type(value).__name__}.")
         packed = [_pack(client, spec, item) for _, item in zip(range(count + 1), value, strict=False)]
@@ -32,8 +32,9 @@ def returned(client: Client, call: Call, value: Any) -> Results:
             found = "more" if len(packed) > count else len(packed)
             raise ValueError(f"{spec.name}() has num_returns={count}, but returned {found} values.")
         return [payload for payload, _ in packed], None, packed
-    elif isinstance(value, GeneratorType) and value.gi_code.co_name != "<genexpr>":
-        return returned(client, call, next(value))
+    elif isinstance(value, GeneratorType):
+        advice = "Return a list, or give it num_returns='streaming' to get the items one by one."
+        raise TypeError(f"{spec.name}() returned a generator, which cannot leave its worker. {advice}")
     payload, kept = _pack(client, spec, value)
     return [payload], None, kept
 
@@ -46,7 +47,7 @@ def _pack(client: Client, spec: Submit, value: object) -> tuple[Payload, Sequenc
 
 
 def raised(client: Client, spec: Submit, error: BaseException) -> Results:
-    text = describe(error)
+    text = shortened(describe(error))
     try:
         cause, kept = client.pack(Portable(error))
     except Exception:  # pickling runs the user's code; the text still says what happened
@@ -60,4 +61,7 @@ def cancelled(spec_name: str) -> Failure:
 
 def worth_retrying(spec: Submit, error: BaseException) -> bool:
     classes = spec.options.retry_exceptions
-    return bool(classes) and isinstance(error, pickle.loads(classes))
+    try:
+        return bool(classes) and isinstance(error, pickle.loads(classes))
+    except Exception:  # the classes cannot be loaded here, so the error is not one of theirs
+        return False

@@ -1,11 +1,14 @@
 """Runs what an engine sends: a function, an actor's creation, or a call. The same on both engines."""
 
+import atexit
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from types import GeneratorType
@@ -17,6 +20,7 @@ from nbray.client import context
 from nbray.client.bars import relay_bars
 from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
+from nbray.wire.errors import describe
 from nbray.wire.messages import Checkpoint, Done, Introduce, Probe, Run
 from nbray.wire.records import BarState, Failure, ObjectId, Payload, TaskId
 from nbray.worker import results
@@ -27,7 +31,9 @@ from nbray.worker.results import Results
 if TYPE_CHECKING:
     from nbray.worker.concurrency import Lanes
 
+_THREAD_PATIENCE = 0.5
 _GIL_PAUSE = 0.01
+_SYSTEM_PATIENCE = 0.2
 
 
 class Runner:
@@ -51,7 +57,7 @@ class Runner:
         self.capture = Capture(context.current_call, self._log, errors)  # type: ignore[arg-type]
         self._pickled: dict[ObjectId, Payload] = {}
         self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
-        self._directory: str | None = None
+        self._home, self._has_working_dir = os.getcwd(), False
         self._actor: Any = None
         self._exited = False
         self._has_environment = False
@@ -63,7 +69,7 @@ class Runner:
         self._calls: dict[TaskId, Call] = {}
         self._skipped: set[TaskId] = set()
         self._on_main: Call | None = None
-        self._interrupt_main = partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT)
+        self._main_thread = threading.get_ident()
         context.client, context.worker = client, self
         relay_bars(self._show_bar)
         self.take_signals()
@@ -72,11 +78,37 @@ class Runner:
     def take_signals(self) -> None:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGURG])
         signal.signal(signal.SIGINT, self._on_sigint)
-        signal.signal(signal.SIGURG, lambda *_: time.sleep(_GIL_PAUSE))
+        signal.signal(signal.SIGURG, self._on_nudge)
 
     def _on_sigint(self, *_: object) -> None:
         if self._on_main is not None:
             self._on_main.raise_if_due()
+
+    def _on_nudge(self, *_: object) -> None:
+        """Lets the link's thread have the GIL, and raises a cancel whose SIGINT was dropped.
+
+        A handler for SIGINT that an actor (a remote shell, say) has set for itself is respected.
+        """
+        time.sleep(_GIL_PAUSE)
+        if self._actor is None or signal.getsignal(signal.SIGINT) == self._on_sigint:
+            self._on_sigint()
+
+    def _interrupt_main(self) -> None:
+        signal.pthread_kill(self._main_thread, signal.SIGINT)
+        timer = threading.Timer(_SYSTEM_PATIENCE, self._interrupt_children, [self._on_main])
+        timer.daemon = True
+        timer.start()
+
+    def _interrupt_children(self, call: Call | None) -> None:
+        """`os.system` ignores SIGINT while it waits, because it expects the terminal to signal its child."""
+        import psutil
+
+        if call is not None and call.pending and call.exposed and signal.getsignal(signal.SIGINT) == self._on_sigint:
+            signal.pthread_kill(self._main_thread, signal.SIGURG)
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if child.create_time() > call.loaded - 1:  # the system gives its boot time to the second
+                        child.send_signal(signal.SIGINT)
 
     def _show_bar(self, state: BarState) -> None:
         if isinstance(call := context.current_call(), Call):
@@ -185,6 +217,7 @@ class Runner:
         with call.interruptible():
             environment.enter(self.client, call.run.spec.options.needs)
         self._has_environment = True
+        self._home, self._has_working_dir = os.getcwd(), bool(call.run.spec.options.needs.working_dir)
 
     def checkpoint(self, after: TaskId = 0) -> None:
         assert self.placement is not None
@@ -200,13 +233,11 @@ class Runner:
         if id not in self._loaded:
             self._loaded[id] = self.client.unpack(self._pickled[id])
         directory, function = self._loaded[id]
-        if directory != self._directory and directory is not None and not self._in_working_dir():
-            os.chdir(directory)
-            self._directory = directory
+        if self._has_working_dir or directory is None:
+            directory = self._home
+        with suppress(OSError):  # it has been deleted, which the task may not mind
+            os.chdir(directory)  # whatever an earlier task did
         return function
-
-    def _in_working_dir(self) -> bool:
-        return self.placement is not None and bool(self.placement.spec.options.needs.working_dir)
 
     def conclude(self, call: Call, value: object) -> Results:
         if call.run.actor is not None:
@@ -224,7 +255,7 @@ class Runner:
             self.finish(call, ([], None, ()), started, exit=True)
         elif type(error) is RuntimeEnvSetupError and not self._has_environment:
             self.finish(call, ([], Failure("RuntimeEnvSetupError", str(error)), ()), started)
-        elif isinstance(error, KeyboardInterrupt) or (call.cancelled and _is_cancellation(error)):
+        elif call.cancelled and (isinstance(error, KeyboardInterrupt) or _is_cancellation(error)):
             self.finish(call, ([], results.cancelled(f"{spec.name}()"), ()), started)
         else:
             self.finish(call, results.raised(self.client, spec, error), started, results.worth_retrying(spec, error))
@@ -236,6 +267,7 @@ class Runner:
                 self.checkpoint(after=task)
             except Exception as error:  # pickling runs the user's code
                 outcome = results.raised(self.client, call.run.spec, error)
+        self.capture.flush_replacements()
         self.capture.flush()
         if self.client.inboxes:
             self.client.inboxes.pop(task, None)
@@ -248,6 +280,7 @@ class Runner:
 
     def _exit(self, error: SystemExit) -> NoReturn:
         """As in Ray, `sys.exit` in a task ends its worker."""
+        print(describe(error), file=sys.stderr)
         self.capture.flush()
         os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
 
@@ -258,6 +291,16 @@ class Runner:
             actor.__ray_shutdown__()
         del actor
         self.capture.flush()
+        timer = threading.Timer(_THREAD_PATIENCE, _exit_despite_threads)
+        timer.daemon = True
+        timer.start()
+
+
+def _exit_despite_threads() -> None:
+    """Python waits for threads that are not daemons, and meanwhile the worker would keep its resources."""
+    if any(thread.is_alive() and not thread.daemon and thread.name != "MainThread" for thread in threading.enumerate()):
+        atexit._run_exitfuncs()
+        os._exit(0)
 
 
 def _own_log() -> int:

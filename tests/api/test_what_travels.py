@@ -142,3 +142,28 @@ def test_importing_starts_nothing_and_loads_little():
     heavy = {"grpc", "IPython", "numpy", "tqdm", "asyncio"}
     script = f"import sys, nbray; print(nbray.get(nbray.remote(lambda: {heavy} & sys.modules.keys()).remote()))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_deleting_a_global_frees_it_though_a_remote_function_has_used_it(kernel):
+    kernel.check("import numpy, weakref\nbig = numpy.ones(10**6)\nwatch = weakref.ref(big)")
+    kernel.check("total = nbray.remote(lambda: big.sum()); nbray.get(total.remote());")
+    kernel.check("del big")
+    assert kernel.check("watch() is None") == "True"
+
+
+@pytest.mark.slow
+def test_a_tensor_travels_without_the_rest_of_its_storage(server):
+    import torch
+
+    whole = torch.rand(200, 100, 100)
+    cases = [whole, whole[:1], whole[::2], whole.permute(2, 0, 1), whole.bfloat16(), whole.clone().requires_grad_()]
+    for tensor in cases:
+        ref = nbray.put(tensor)
+        copy = nbray.get(ref)
+        assert torch.equal(copy, tensor) and (copy.dtype, copy.requires_grad) == (tensor.dtype, tensor.requires_grad)
+        assert copy.is_leaf and nbray.state.objects(id=ref)[0].size < tensor.nbytes + 2000
+    assert nbray.get(nbray.put(cases[3])).stride() == cases[3].stride()
+    layer = nbray.get(nbray.put(torch.nn.Linear(300, 300)))
+    layer(torch.ones(300)).sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=0.1).step()
+    assert torch.equal(layer.weight.grad, torch.ones(300, 300))

@@ -113,3 +113,11 @@ def test_work_that_cannot_start_says_what_it_wants_and_who_holds_it(ray, shown, 
     for each in (group, waiting):
         ray.util.remove_placement_group(each)
     assert ray.get(starved) == "ran"
+
+
+def test_a_child_that_needs_what_its_parent_holds_says_so(ray, shown, eventually):
+    child = ray.remote(resources={"licence": 2}, name="child")(lambda: None)
+    parent = ray.remote(resources={"licence": 2}, name="parent")(lambda: ray.get(child.remote())).remote()
+    eventually(lambda: "child() cannot start" in shown())
+    assert "its caller parent() holds 2 licence" in shown()
+    ray.cancel(parent)

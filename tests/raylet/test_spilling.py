@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -259,3 +261,28 @@ def test_a_spill_dir_that_cannot_be_written_is_refused_at_the_start(private, tmp
     (tmp_path / "file").touch()
     with pytest.raises(ConnectionError, match="spill_dir"):
         private(spill_dir=tmp_path / "file" / "below")
+
+
+def test_a_spill_file_that_is_only_touched_loses_nothing(private, scratch):
+    private(object_store_memory="20MB")
+    refs = [nbray.put(block(index)) for index in range(10)]
+    for _ in range(10):
+        for index, ref in enumerate(refs):
+            assert is_block(nbray.get(ref), index)
+            for path in scratch.glob("nbray-*/*"):
+                with suppress(FileNotFoundError):
+                    os.utime(path, ns=(0, time.time_ns()))
+
+
+def test_a_lost_result_is_made_again_from_a_dropped_table_of_refs(private, scratch):
+    private(object_store_memory="20MB")
+    table = nbray.put([nbray.put(number) for number in range(100)])
+    total = nbray.remote(lambda refs: np.full(MB // 2, float(sum(nbray.get(refs)))))
+    results = [total.remote(table) for _ in range(2)]
+    nbray.wait(results, num_returns=2)
+    del table
+    wait_until(lambda: len(nbray.state.objects()) == 2)
+    push_everything_to_disk(scratch)
+    for path in spill_files(scratch):
+        delete(path)
+    assert all(is_block(array, 4950) for array in nbray.get(results))

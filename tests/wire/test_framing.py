@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from nbray.raylet.arena import PAGE, Arena
 from nbray.wire import units
-from nbray.wire.framing import COOKIE, Deframer, ProtocolError, encode, frame
+from nbray.wire.framing import Deframer, ProtocolError, encode, frame
 from nbray.wire.messages import Put, ToRaylet
 from nbray.wire.records import Payload
 
@@ -23,7 +23,7 @@ def test_a_stream_that_is_cut_anywhere_gives_the_same_messages(batches, cuts):
     assert received == [message for batch in batches for message in batch]
 
 
-@pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n", COOKIE + b"\xff" * 4, frame(b"\xc1"), frame(encode([[999]]))])
+@pytest.mark.parametrize("data", [b"GET / HTTP/1.1\r\n", frame(b"\xc1"), frame(encode([[999]]))])
 def test_what_is_not_the_protocol_is_refused(data):
     with pytest.raises(ProtocolError):
         Deframer(ToRaylet).feed(data)
