@@ -28,7 +28,7 @@ class _Watcher(weakref.ref):  # type: ignore[type-arg]
     action: Callable[[], None]
 
 
-_Dead = Slot | _Watcher | ObjectId | list[Any]
+_Dead = Slot | _Watcher | ObjectId
 """A bare id may or may not be held."""
 
 
@@ -72,7 +72,7 @@ class Holds:
             return ref
 
     def after(self, owner: object, action: Callable[[], None]) -> None:
-        """Calls `action`, on the releasing thread, once `owner` has been collected. It may be called twice."""
+        """Calls `action`, on the releasing thread, once `owner` has been collected."""
         watcher = _Watcher(owner, self._on_death)
         watcher.action = action
         self._watchers[id(watcher)] = watcher
@@ -91,7 +91,7 @@ class Holds:
             with suppress(Empty):
                 self._hurry.get(timeout=_PAUSE)
 
-    def _release(self, dead: list[Slot | _Watcher | None]) -> bool:
+    def _release(self, dead: list[_Dead | None]) -> bool:
         """False once the client is closed."""
         while not self._dead.empty():
             dead.append(self._dead.get())
@@ -102,8 +102,10 @@ class Holds:
                     ids.append(item.id)
                     if slots.get(item.id) is item:
                         del slots[item.id]
-        for start in range(0, len(ids), _MOST_IDS):
-            self._client.send_quietly(Release(ids[start : start + _MOST_IDS]))
+                elif type(item) is int and ((slot := slots.get(item)) is None or slot() is None):
+                    ids.append(item)  # the server ignores it if the Hold was never sent
+            for start in range(0, len(ids), _MOST_IDS):
+                self._client.send_quietly(Release(ids[start : start + _MOST_IDS]))
         for item in dead:
             if type(item) is _Watcher:
                 self._watchers.pop(id(item)).action()
