@@ -11,6 +11,8 @@ from pathlib import Path
 from pickle import PickleBuffer
 from typing import Any
 
+import ray
+
 from nbray.cluster import events
 from nbray.cluster.exits import Exit
 from nbray.cluster.folders import private_folder
@@ -19,6 +21,7 @@ from nbray.wire.records import TICKET, ObjectId
 
 _READ_SIZE = 1 << 20
 _TICKET_PAUSE = 0.02
+_RAY_FOLDER = f"{Path(ray.__file__).parent}{os.sep}"
 
 
 class _Process:
@@ -40,6 +43,7 @@ class _Process:
         log, stack = ((self._folder / name).read_text(errors="replace") for name in ("log", "stack"))
         with suppress(OSError):  # what it wrote as it died, which its own thread had no time to read
             log += os.read(self._errors, _READ_SIZE).decode(errors="replace")
+        stack = "".join(line for line in stack.splitlines(keepends=True) if _RAY_FOLDER not in line)
         os.close(self._errors)
         shutil.rmtree(self._folder)
         return Remains(self.pid, describe_exit(code), log, users_frames(stack))
@@ -53,19 +57,27 @@ class Agent:
         self._processes: dict[int, _Process] = {}
         self._events: list[events.Event] = []
         self._stirred = asyncio.Event()
+        self._taken: tuple[int, list[events.Event]] = 0, []
+        self._posted = 0
         self._questions: dict[int, asyncio.Future[Any]] = {}
         self._numbers = count()
         self._offers: dict[ObjectId, list[tuple[int, Any]]] = {}
 
-    # For the server, which has one call of `take` and one of `post` under way at a time.
+    # For the server, which has one `take` and one `post` under way at a time. It numbers them, since Ray repeats a
+    # call after a fault in the network.
 
-    async def take(self) -> list[events.Event]:
-        await self._stirred.wait()
-        self._stirred.clear()
-        taken, self._events = self._events, []
-        return taken
+    async def take(self, number: int) -> list[events.Event]:
+        if number > self._taken[0]:
+            await self._stirred.wait()
+        if number > self._taken[0]:
+            self._stirred.clear()
+            self._taken, self._events = (number, self._events), []
+        return self._taken[1]
 
-    async def post(self, commands: list[events.Command]) -> None:
+    async def post(self, number: int, commands: list[events.Command]) -> None:
+        if number <= self._posted:
+            return
+        self._posted = number
         for command in commands:
             if isinstance(command, events.Answer):
                 self._questions.pop(command.number).set_result(command.value)

@@ -3,16 +3,20 @@
 import importlib.util
 import logging
 import os
+import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import psutil
 
 from nbray.cluster.folders import private_folder
 from nbray.cluster.sandbox import sandbox_environment
 from nbray.wire.records import ServerConfig
 
 _PATIENCE = 5.0
+_AGENT = re.compile(r"ray::(Dashboard|RuntimeEnv)Agent|/ray/dashboard/agent\.py|/runtime_env/agent/main\.py")
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
@@ -51,7 +55,16 @@ def _private(config: ServerConfig) -> Iterator[dict[str, str]]:
         finally:
             os.environ["HOME"] = home
         with context:
+            (folder / "stragglers").write_text(" ".join(map(str, _rays_agents())))
             yield {"HOME": home}  # the scratch one is for Ray's own processes
+
+
+def _rays_agents() -> Iterator[int]:
+    """Unlike Ray's other processes, these outlive a killed driver by about a minute."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if _AGENT.search(" ".join(process.cmdline()[:3])):
+                yield process.pid
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, redirect_stdout
@@ -84,7 +84,8 @@ class Cluster:
         self._running: set[Try] = set()
         self._users: dict[ObjectId, set[SessionId]] = {}
         """The sessions whose workers may have each function."""
-        self._settled: list[tuple[Callable[[Future[Any]], None], Future[Any]]] = []
+        self._settled: deque[Callable[[], None]] = deque()
+        self._woken = False
 
     async def start(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -101,17 +102,18 @@ class Cluster:
 
     def _when_settled(self, ref: Any, then: Callable[[Future[Any]], None]) -> None:
         def on_rays_thread(future: Future[Any]) -> None:
-            self._settled.append((then, future))
-            if len(self._settled) == 1 and not self._loop.is_closed():
+            self._settled.append(partial(then, future))
+            if not self._woken and not self._loop.is_closed():
+                self._woken = True
                 self._loop.call_soon_threadsafe(self._handle_settled)
 
         ref.future().add_done_callback(on_rays_thread)
 
     def _handle_settled(self) -> None:
+        self._woken = False
         with self._host.turn:
-            while self._settled:
-                then, future = self._settled.pop(0)
-                then(future)
+            for _ in range(len(self._settled)):
+                self._settled.popleft()()
 
     # Starting.
 
@@ -178,11 +180,12 @@ class Cluster:
         return True
 
     def reported(self, station: Station, done: Done) -> None:
-        if station.dismissed:
+        attempt = self._tries.get(done.task)
+        if attempt is not None and attempt.task.actor is None:
+            self._close(attempt)
+        elif station.dismissed:  # an actor whose end the server has already accounted for
             return
-        if attempt := self._tries.get(done.task):
-            if attempt.task.actor is None:
-                self._close(attempt)
+        elif attempt is not None:
             self._running.discard(attempt)
         self._host.task_done(done)
 
@@ -214,7 +217,8 @@ class Cluster:
             attempt.error = error
             if attempt.cause is not None:
                 self._lose(attempt)
-            else:
+            elif attempt.station is None or not isinstance(error, ray_errors.ActorUnavailableError):
+                # But an actor that is only out of Ray's reach may be well. If it is not, its agent will say.
                 self._loop.call_later(_LAST_WORDS, self._lose, attempt)
 
     def _relaunch(self, attempt: Try) -> None:

@@ -25,6 +25,10 @@ AGENT_LINGER = 60.0
 _NEED_INTERVAL = 1.0
 
 
+def _new_name() -> str:
+    return f"nbray-agent-{token_hex(8)}"
+
+
 class Listener(Protocol):
     def began(self, station: Station) -> None: ...
 
@@ -38,7 +42,7 @@ class Listener(Protocol):
 
 class Fleet:
     def __init__(self, host: Host, blobs: Blobs, listener: Listener) -> None:
-        self.hub = f"nbray-{token_hex(8)}"
+        self.hub = _new_name()
         """The name of the agent on the server's own node, which a new worker asks for that of its own."""
         self.sessions: set[SessionId] = set()
         self._host, self._blobs, self._listener = host, blobs, listener
@@ -85,7 +89,7 @@ class Fleet:
 
     def _relay(self, node: str) -> Relay:
         if node not in self._relays:
-            relay = Relay(node, self.hub if node == self._home else None, self._receive, self._lose)
+            relay = Relay(node, self.hub if node == self._home else _new_name(), self._receive, self._lose)
             self._relays[node], self._stations[relay] = relay, {}
         self._postpone_retirement(self._relays[node])
         return self._relays[node]
@@ -170,7 +174,7 @@ class Fleet:
         return station and station.peer
 
     def _find_agent(self, relay: Relay, asked: events.Asked, node: str) -> None:
-        relay.send(events.Answer(asked.number, self._relay(node).agent))
+        relay.send(events.Answer(asked.number, self._relay(node).name))
 
     def _adopt(self, relay: Relay, asked: events.Asked, blob: ObjectId, checksum: int) -> None:
         if peer := self._asker(relay, asked):

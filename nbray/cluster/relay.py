@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import ray
@@ -22,11 +23,11 @@ class Relay:
     def __init__(
         self,
         node: str,
-        name: str | None,
+        name: str,
         receive: Callable[["Relay", list[Event]], None],
         lost: Callable[["Relay", RayError], None],
     ) -> None:
-        self.node = node
+        self.node, self.name = node, name
         pinned = NodeAffinitySchedulingStrategy(node, soft=False)
         self.agent = _RemoteAgent.options(name=name, scheduling_strategy=pinned).remote()
         self._commands: list[Command] = []
@@ -46,18 +47,20 @@ class Relay:
         try:
             await pump
         except RayError as error:
-            self.close()  # even if it is only out of reach for now, something may have been missed
+            self.close()
             lost(self, error)
 
     async def _take(self, receive: Callable[["Relay", list[Event]], None]) -> None:
         loop = asyncio.get_running_loop()
-        while True:
-            loop.call_soon(receive, self, await self.agent.take.remote())
+        take = self.agent.take.options(max_task_retries=-1).remote
+        for number in count(1):
+            loop.call_soon(receive, self, await take(number))  # so that a fault in there does not end this loop
             await asyncio.sleep(0)
 
     async def _post(self) -> None:
-        while True:
+        post = self.agent.post.options(max_task_retries=-1).remote
+        for number in count(1):
             await self._stirred.wait()
             self._stirred.clear()
             commands, self._commands = self._commands, []
-            await self.agent.post.remote(commands)
+            await post(number, commands)

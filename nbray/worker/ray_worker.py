@@ -72,7 +72,8 @@ class _Worker:
     def __init__(self) -> None:
         session = os.environ["NBRAY_SESSION"]
         self.node = ray.get_runtime_context().get_node_id()
-        handle = Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", self.node)
+        # By name, because Ray never retires a worker that has been passed a handle.
+        handle = ray.get_actor(Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", self.node))
         folder: str = handle.folder.remote().future().result()
         self._agent = Agent(handle)
         self._waits, self._blobs = Waits(self._agent), RayBlobs(self._agent)
@@ -100,7 +101,8 @@ class _Worker:
     def _report(self, done: Done) -> None:
         """A Done that no message must precede, and none can overtake, returns as the Ray task's value."""
         outcomes = [done.failure] if done.failure else done.results
-        if done.task == self._task and not self._link.used and not any(outcome.refs for outcome in outcomes):
+        returning = done.task == self._task and threading.current_thread() is threading.main_thread()
+        if returning and not self._link.used and not any(outcome.refs for outcome in outcomes):
             self._result = done
         else:
             self._client.send_quietly(done)
@@ -156,6 +158,9 @@ def _open_records(folder: Path) -> tuple[int, tuple[int, int]]:
     """The log, and the pipe for descriptor 2. The agent reads them, and a crash's stack, once this process has died."""
     folder.mkdir()
     log, stack = (os.open(folder / name, os.O_CREAT | os.O_RDWR | os.O_APPEND) for name in ("log", "stack"))
+    faulthandler.disable()
+    for fatal in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
+        signal.signal(fatal, signal.SIG_DFL)  # Ray's own account would crowd out the task's last output
     faulthandler.enable(stack, all_threads=False)
     os.mkfifo(folder / "errors")
     return log, (os.open(folder / "errors", os.O_RDONLY | os.O_NONBLOCK), os.open(folder / "errors", os.O_WRONLY))

@@ -1,0 +1,189 @@
+"""`nbray serve --ray local`, and what the engine must add to Ray."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import nbray
+from tests.servers import is_running, serve, wait_until
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """It is given no sandbox, since it must make its own."""
+    nbray.shutdown()
+    with serve("--ray", "local", cwd=tmp_path_factory.mktemp("served")) as server:
+        yield server
+
+
+@pytest.fixture
+def session(server):
+    with nbray.init(server.url, token=server.token) as info:
+        yield info
+
+
+def family(server):
+    return psutil.Process(server.pid).children(recursive=True)
+
+
+@pytest.fixture
+def Resident(session):
+    @nbray.remote
+    class Resident:
+        def run(self, function):
+            return function()
+
+    return Resident
+
+
+def test_ray_is_kept_on_loopback_while_tasks_keep_the_users_home_and_folder(server, session):
+    home, folder, token = nbray.get(nbray.remote(lambda: (Path.home(), os.getcwd(), os.getenv("NBRAY_TOKEN"))).remote())
+    assert (home, folder, token, session.engine) == (Path.home(), psutil.Process(server.pid).cwd(), None, "ray")
+    [head] = [process for process in family(server) if process.name() == "gcs_server"]
+    assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+    ends = [end for each in family(server) for link in each.net_connections() for end in (link.laddr, link.raddr)]
+    assert {end.ip.removeprefix("::ffff:") for end in ends if end} <= {"127.0.0.1", "::1"}
+
+
+def test_a_tasks_output_is_its_own_and_nothing_of_rays(session, capsys):
+    talk = nbray.remote(lambda number: print(number))
+    for number in range(3):
+        nbray.get(talk.remote(number))
+    assert capsys.readouterr() == ("0\n1\n2\n", "")
+
+
+def test_a_death_is_explained_by_the_workers_last_output_and_stack(Resident):
+    def dereference_null():
+        os.write(2, b"last words\n")
+        ctypes.string_at(0)
+
+    with pytest.raises(nbray.exceptions.ActorDiedError, match=r"(?s)output:\n  last words\n\n.*dereference_null"):
+        nbray.get(Resident.remote().run.remote(dereference_null))
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or tuple(map(int, os.uname().release.split(".")[:2])) < (6, 15),
+    reason="only Linux 6.15 and later keep the exit status for a process that is not the parent",
+)
+def test_a_death_names_the_exit_code(Resident):
+    with pytest.raises(nbray.exceptions.ActorDiedError, match="exited with code 7"):
+        nbray.get(Resident.remote().run.remote(lambda: os._exit(7)))
+
+
+def test_a_cancel_straight_after_the_submit_stops_the_task_whether_or_not_it_has_begun(session):
+    @nbray.remote
+    def nap(seconds):
+        time.sleep(seconds)
+
+    for round in range(30):
+        nbray.get([nap.remote(0), nap.remote(0)], timeout=30)
+        ref = nap.remote(600)
+        time.sleep(round / 3000)
+        nbray.cancel(ref)
+        with pytest.raises(nbray.exceptions.TaskCancelledError):
+            nbray.get(ref, timeout=30)
+    wait_until(lambda: nbray.available_resources().get("CPU") == 2)
+
+
+def test_ray_retires_spare_workers_but_not_one_whose_actor_would_die(Resident, tmp_path):
+    @nbray.remote(num_cpus=0)
+    def meet(number, create):
+        (tmp_path / str(number)).touch()
+        while len(os.listdir(tmp_path)) < 5:
+            time.sleep(0.01)
+        return os.getpid(), create and Resident.remote()
+
+    pids, actors = zip(*nbray.get([meet.remote(number, number < 3) for number in range(5)]), strict=True)
+    wait_until(lambda: not any(map(is_running, pids[3:])))
+    assert nbray.get([actor.run.remote(lambda: "alive") for actor in actors[:3]]) == ["alive"] * 3
+    del actors
+    wait_until(lambda: sum(map(is_running, pids)) <= 2)
+
+
+def test_a_node_with_another_version_of_nbray_is_named(session):
+    other = nbray.remote(lambda: None).options(runtime_env={"env_vars": {"NBRAY_VERSION": "0.0.0"}})
+    with pytest.raises(nbray.exceptions.RuntimeEnvSetupError, match=f"{socket.gethostname()} has nbray"):
+        nbray.get(other.remote())
+
+
+def test_dropped_values_leave_rays_store(session):
+    def used():
+        return nbray.cluster_resources()["object_store_memory"] - nbray.available_resources()["object_store_memory"]
+
+    refs = [nbray.put(np.ones(2_000_000)), nbray.remote(lambda: np.ones(2_000_000)).remote()]
+    assert nbray.get(nbray.remote(lambda a, b: a.sum() + nbray.get(b)[0].sum()).remote(refs[0], refs[1:])) == 4_000_000
+    wait_until(lambda: used() > 30e6)
+    del refs
+    wait_until(lambda: used() < 1e6)
+
+
+def test_a_session_has_its_own_workers_which_end_with_it_and_take_their_children(server):
+    def start_child():
+        return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
+
+    seen = set()
+    for _ in range(2):
+        with nbray.init(server.url, token=server.token):
+            pids = nbray.get(nbray.remote(start_child).remote())
+        assert seen.isdisjoint(pids)
+        seen.update(pids)
+        wait_until(lambda: not any(map(is_running, seen)))
+
+
+def test_work_goes_on_after_the_agent_is_killed(server, session, tmp_path):
+    @nbray.remote
+    def second_try():
+        if not (tmp_path / "tried").exists():
+            (tmp_path / "tried").touch()
+            time.sleep(600)
+        print("again")
+        return "done"
+
+    ref = second_try.remote()
+    wait_until((tmp_path / "tried").exists)
+    [agent] = [each for each in family(server) if is_running(each.pid) and "ray::Agent" in " ".join(each.cmdline())]
+    agent.kill()
+    assert nbray.get(ref, timeout=60) == "done"
+
+
+def test_nothing_is_left_after_the_server_is_killed(server, Resident):
+    """The last to use this server."""
+    actor = Resident.remote()
+    scratch = nbray.get(actor.run.remote(lambda: (os.environ["RAY_TMPDIR"], os.environ["NBRAY_SCRATCH"])))
+    pids = [process.pid for process in family(server)]
+    os.kill(server.pid, signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, pids)))
+    wait_until(lambda: not Path(scratch[0]).exists() and not Path(scratch[1]).parent.exists())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--ray", "127.0.0.1:{port}"], "No Ray head answers"),
+        (["--ray", "ray://127.0.0.1:{port}"], "HOST:PORT"),
+        (["--ray", "127.0.0.1:{port}", "--num-cpus", "2"], "ray start"),
+        (["--ray", "local", "--num-cpus", "1.5"], "whole number"),
+        (["--ray", "local", "--memory-limit", "1GB"], "--memory-limit does not apply"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused_with_the_way_out(flags, message):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        flags = [flag.format(port=unused.getsockname()[1]) for flag in flags]
+        done = subprocess.run(
+            [sys.executable, "-m", "nbray", "serve", "--port", "0", *flags],
+            env=os.environ | {"NBRAY_TOKEN": "a token for this test"},
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+    assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
