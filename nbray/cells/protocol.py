@@ -18,8 +18,10 @@ Bundle: TypeAlias = dict[str, Any]
 """Data by MIME type."""
 
 KERNEL_MAGICS = frozenset(
-    {"aimport", "autoreload", "autosave", "connect_info", "hist", "history", "lsmagic", "macro", "notebook", "recall"}
-    | {"rep", "save", "logoff", "logon", "logstart", "logstate", "logstop", "tb", "clear", "magic", "man"}
+    {"aimport", "autocall", "automagic", "autoreload", "autosave", "clear", "connect_info", "tb"}
+    | {"hist", "history", "macro", "notebook", "recall", "rep", "save"}
+    | {"logoff", "logon", "logstart", "logstate", "logstop"}
+    | {"lsmagic", "magic", "man", "quickref"}
 )
 """Line magics about the notebook itself. In a remote cell they still run in the kernel."""
 

@@ -44,6 +44,8 @@ class Settings(Struct):
     config: dict[tuple[str, str], bytes]
     plotting: Plotting
     extensions: frozenset[str]
+    arguments: list[str]
+    """`sys.argv`, which notebooks set to make argparse work."""
     nested_loops: bool
     """Whether nest_asyncio has been applied."""
 
@@ -71,6 +73,7 @@ class ShellSettings:
             config=self._read_config(),
             plotting=self._read_plotting(),
             extensions=frozenset(shell.extension_manager.loaded) - self._own_extensions,
+            arguments=list(sys.argv),
             nested_loops=hasattr(sys.modules.get("asyncio"), "_nest_patched"),
         )
 
@@ -84,6 +87,7 @@ class ShellSettings:
         # Past the observers: that of `float_precision` would overwrite numpy's print options, which travel themselves.
         self._text._trait_values.update(zip(_TEXT_OPTIONS, new.text, strict=True))
         shell.compile.flags = new.compiler_flags
+        sys.argv[:] = new.arguments
         shell.display_formatter.active_types = new.mime_types
         if new.traceback_mode in shell.InteractiveTB.valid_modes:
             shell.InteractiveTB.set_mode(new.traceback_mode)

@@ -94,6 +94,11 @@ def test_magics_commands_and_await_work_in_a_remote_cell(kernel):
     assert "per loop" in kernel.check("%%remote\n%%timeit -n 1 -r 1\nlen(word)")
 
 
+def test_a_cell_runs_inside_an_event_loop_as_a_local_one_does(local):
+    local.check("%%remote --keep task\nimport asyncio\ntask = asyncio.create_task(asyncio.sleep(0, 'done'))")
+    assert local.check("%%remote\nasyncio.get_event_loop().is_running(), await task") == "(True, 'done')"
+
+
 def test_capture_takes_a_remote_cell_s_output(local):
     assert local.check("%%capture taken\n%%remote\nprint('hidden')\n5") == ""
     assert local.check("taken.stdout, len(taken.outputs)") == "('hidden\\n', 1)"

@@ -97,6 +97,12 @@ def test_the_working_directory_of_a_private_server(sides):
     change("%cd -q ..")
 
 
+def test_command_line_arguments(sides):
+    change, use = sides
+    change("import argparse, sys\nsys.argv = ['lesson']")
+    assert use("argparse.ArgumentParser().parse_args()").text == "Namespace()"
+
+
 def test_xdel(sides):
     change, use = sides
     use("doomed = [1]")

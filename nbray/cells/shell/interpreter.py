@@ -2,16 +2,19 @@
 
 import asyncio
 import builtins
+import contextlib
 import getpass
 import os
+import pdb
 import sys
+import threading
 import time
 import warnings
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
-from IPython.core import page
+from IPython.core import debugger, page
 from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
@@ -123,6 +126,8 @@ class Interpreter(InteractiveShell):
         if self.front.jupyter:
             self.kernel = KernelFacade(self.channel)
             asyncio.set_event_loop(get_asyncio_loop())
+            vars(pdb).update(Pdb=debugger.Pdb, set_trace=debugger.set_trace)  # as ipykernel does
+            vars(sys.stdout)["encoding"] = vars(sys.stderr)["encoding"] = "UTF-8"  # as ipykernel spells it
         self.last_execution_result = ExecutionResult(None)  # `%xdel` expects that a cell has run
         if "" not in sys.path:
             sys.path.insert(0, "")
@@ -176,16 +181,12 @@ class Interpreter(InteractiveShell):
         coroutine = self.run_cell_async(cell.source, transformed_cell=cell.python)
         if asynchronous:
             return _run_on_loop(coroutine)
-        # A kernel's cells run inside its event loop: `create_task` works there, and `asyncio.run` does not.
         inside_loop = self.front.jupyter and not hasattr(asyncio, "_nest_patched")
-        try:
-            if inside_loop:
-                asyncio._set_running_loop(get_asyncio_loop())
-            coroutine.send(None)
-        except StopIteration as stop:
-            return stop.value
-        finally:
-            asyncio._set_running_loop(None)
+        with _as_if_on_loop() if inside_loop else contextlib.nullcontext():
+            try:
+                coroutine.send(None)
+            except StopIteration as stop:
+                return stop.value
         raise RuntimeError("The cell awaited something, and `%autoawait` is off.")
 
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
@@ -252,6 +253,19 @@ def message_of(error: BaseException) -> str:
 
 def _refuse(name: str, *_: str) -> NoReturn:
     raise UsageError(f"This cell is already remote, and `%{name}` works only in a local one.")
+
+
+@contextlib.contextmanager
+def _as_if_on_loop() -> Iterator[None]:
+    """A kernel's cells run inside its event loop: `create_task` works there, and `asyncio.run` does not."""
+    loop: Any = get_asyncio_loop()
+    try:
+        loop._thread_id = threading.get_ident()
+        asyncio._set_running_loop(loop)
+        yield
+    finally:
+        asyncio._set_running_loop(None)
+        loop._thread_id = None
 
 
 def _run_on_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:
