@@ -51,6 +51,11 @@ class Conversation:
         payload, _kept = client.pack(value)
         client.send(Tell(self.result.id, client.holds.mint(), payload))
 
+    @property
+    def ended(self) -> bool:
+        """Whether the call has, though not all that it sent may have been read."""
+        return self._stream.ended is not None
+
     def keep(self, label: bytes) -> None:
         """Until `keep(b"")`, the session's next client inherits this call and what has not been read of it.
 

@@ -56,6 +56,8 @@ class Client:
         """What a wait sleeps on. Ray gives a CPU back only inside its own calls, so there a task sleeps inside Ray."""
         self.sleepers: dict[int, SimpleQueue[None]] = {}
         """What wakes each thread that is in `wait`."""
+        self.is_cut_off: Callable[[], bool] = lambda: False
+        """Whether the link is down for now."""
         self.inboxes: dict[TaskId, Stream] = {}
         self.exports: WeakValueDictionary[bytes, ObjectRef[Any]] = WeakValueDictionary()
         """Pickled functions and classes, by the hash of their content."""

@@ -23,8 +23,8 @@ class Call(Protocol):
     def send(self, value: object) -> None:
         """Adds a value to the call's stream."""
 
-    def receive(self) -> object:
-        """Waits for the next value that the caller sends."""
+    def receive(self, timeout: float | None = None) -> object:
+        """Waits for the next value that the caller sends. Raises GetTimeoutError."""
 
     def redirect_output(self, sink: OutputSink) -> AbstractContextManager[None]:
         """Gives what the call prints, also from C code and child processes, to `sink` in place of the client."""

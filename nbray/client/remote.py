@@ -101,5 +101,6 @@ def connect(text: str, token: Token, hello: Hello, console: Console) -> Client:
         link = GrpcLink(route, target, channel, welcome.visit, notices)
         client = Client(link, GrpcBlobs(link), welcome, console)
         notices.slots = lambda: list(client.holds.slots.values())
+        client.is_cut_off = lambda: notices.down_since is not None
         undo.pop_all()
     return client

@@ -175,7 +175,7 @@ class GrpcBlobs:
                         outcome = transfer.outcome.get(timeout=_REDRAW)
                     bar.reach(transfer.moved)
                     deadline = context.deadline.get()
-                    if outcome is None and deadline and self._link.notices.down_since and time.monotonic() > deadline:
+                    if outcome is None and deadline and client.is_cut_off() and time.monotonic() > deadline:
                         raise GetTimeoutError("Get timed out: the object is ready, but the link to its server is down.")
         finally:
             if outcome is None:

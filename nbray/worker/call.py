@@ -8,6 +8,7 @@ from typing import Any
 from nbray.client.client import Client
 from nbray.client.context import OutputSink
 from nbray.client.refs import Stream
+from nbray.exceptions import GetTimeoutError
 from nbray.wire.messages import Bar, Listen, Output, Run, Yield
 from nbray.wire.records import BarState
 from nbray.worker.capture import Capture, Name
@@ -46,12 +47,14 @@ class Call:
             index, self._sent = self._sent, self._sent + 1
             client.send(Yield(self.run.spec.id, index, client.holds.mint(), payload))
 
-    def receive(self) -> Any:
+    def receive(self, timeout: float | None = None) -> Any:
         client, task = self._client, self.run.spec.id
         inbox = client.inboxes.setdefault(task, Stream())
         client.send(Listen(task))
         while not inbox.items:
-            client.wait([inbox], 0, None)
+            client.wait([inbox], 0, timeout)
+            if timeout is not None and not inbox.items:
+                raise GetTimeoutError(f"The caller sent nothing for {timeout} s.")
         return client.value_of(inbox.items.popleft())
 
     def show(self, name: Name, text: str) -> None:

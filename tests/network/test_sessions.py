@@ -50,7 +50,7 @@ def test_a_name_that_is_used_again_lets_go_of_the_old_object(attach):
     nbray.put("small", name="data")
     wait_until(lambda: store_used() == 0)
     assert nbray.get(nbray.remote(lambda: nbray.get(nbray.get_object("data"))).remote()) == "small"
-    with pytest.raises(ValueError, match="no object named 'date'. It has 'data'"):
+    with pytest.raises(ValueError, match=r"no object named 'date'\. It has 'data'"):
         nbray.get_object("date")
 
 
