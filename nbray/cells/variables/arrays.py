@@ -37,6 +37,9 @@ def _owner(array: Any) -> Any:
             owner, link = link if _flat(link) is not None else owner, _base(link)
         elif isinstance(link, memoryview):
             link = link.obj
+        elif isinstance(link, np.nditer):
+            place = owner_at(_address(array), 1, libraries.hidden_referents(link))
+            return owner if place is None else place[0]
         elif type(link) is bytearray:
             return link
         elif (storage := libraries.storage_behind(link)) is not None:

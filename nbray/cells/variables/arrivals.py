@@ -8,7 +8,7 @@ from typing import Any
 from nbray.cells.variables import namespace, proxies
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import ancestors
-from nbray.cells.variables.interface import Outcome, Transport, VariableError
+from nbray.cells.variables.interface import Outcome, Transport, VariableError, count
 from nbray.cells.variables.load import Load, still_held
 from nbray.cells.variables.memory import MissingChunkError
 from nbray.cells.variables.messages import Export, Link, Record, Report, Uid, Value
@@ -69,7 +69,7 @@ class Arrivals:
                     records[uid] = node.record
                 elif record is not None and record.body is not None:
                     records[uid] = record
-                    outcome.received[name] = outcome.received.get(name, 0) + record.weight()
+                    count(outcome.received, name, record.weight())
                     todo += ((child, name) for child in record.children)
                 elif uid not in seen:
                     seen.add(uid)
@@ -138,6 +138,7 @@ class Arrivals:
 
     def _use(self, placeholder: Placeholder, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not hasattr(placeholder, "_nbray_value"):
+            self._heap.refuse_if_busy()
             self.fetch_all([placeholder], Outcome())
         return proxies.perform(placeholder._nbray_value, method, args, kwargs)
 

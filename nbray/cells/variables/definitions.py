@@ -10,6 +10,7 @@ import marshal
 import sys
 import types
 from collections.abc import Iterator
+from traceback import walk_tb
 from typing import Any
 
 from nbray.cells.names import of_code
@@ -46,8 +47,17 @@ def is_importable(value: Any, qualname: str | None = None) -> bool:
     return found is value
 
 
+def is_native(cls: type) -> bool:
+    """Whether it is written in C. Extensions also make types that Python code may change."""
+    return is_static(cls) or any(
+        type(member) in (types.WrapperDescriptorType, types.MethodDescriptorType) and member.__objclass__ is cls
+        for member in vars(cls).values()
+    )
+
+
 def is_dynamic(cls: type) -> bool:
-    return not is_static(cls) and not is_importable(cls)
+    """Whether it has to travel by value, as a notebook's class does."""
+    return not is_static(cls) and not is_importable(cls) and not is_native(cls)
 
 
 def static_type(module: str, qualname: str) -> type:
@@ -57,25 +67,49 @@ def static_type(module: str, qualname: str) -> type:
     todo: list[type] = [object]
     while todo:
         cls = todo.pop()
-        if is_static(cls):
+        if is_native(cls):
             if cls.__qualname__ == qualname and cls.__module__ == module:
                 return cls
             todo += type.__subclasses__(cls)
     raise LookupError(f"there is no type {module}.{qualname} here")
 
 
+def _cell_source(filename: str) -> str | None:
+    cached: Any = linecache.cache.get(filename, ())
+    return "".join(cached[2]) if len(cached) == 4 and cached[1] is None else None  # With no file, it has no time stamp.
+
+
+def _register_source(filename: str, source: str | None) -> None:
+    if source is not None:
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+
+
 def reduce_code(code: types.CodeType) -> Reduction:
-    cached = linecache.cache.get(code.co_filename, ())
-    is_cell = len(cached) == 4 and cached[1] is None  # No time stamp, since there is no file.
-    source = "".join(cached[2]) if is_cell else None  # type: ignore[misc]
-    return Reduction(make_code, (marshal.dumps(code, 2), source))  # Later formats depend on reference counts.
+    # Later formats depend on reference counts.
+    return Reduction(make_code, (marshal.dumps(code, 2), _cell_source(code.co_filename)))
 
 
 def make_code(data: bytes, source: str | None) -> types.CodeType:
     code: types.CodeType = marshal.loads(data)
-    if source is not None:
-        linecache.cache[code.co_filename] = (len(source), None, source.splitlines(keepends=True), code.co_filename)
+    _register_source(code.co_filename, source)
     return code
+
+
+def reduce_traceback(traceback: types.TracebackType) -> Reduction:
+    """Its lines, without the frames' variables."""
+    steps = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in walk_tb(traceback)]
+    return Reduction(make_traceback, (steps, {filename: _cell_source(filename) for filename, _, _ in steps}))
+
+
+def make_traceback(steps: list[tuple[str, str, int]], sources: dict[str, str | None]) -> Any:
+    from tblib import Traceback
+
+    chain = None
+    for filename, name, line in reversed(steps):
+        _register_source(filename, sources[filename])
+        frame = {"f_globals": {}, "f_code": {"co_filename": filename, "co_name": name}, "f_lineno": line}
+        chain = {"tb_frame": frame, "tb_lineno": line, "tb_next": chain}
+    return Traceback.from_dict(chain).as_traceback()
 
 
 def reduce_function(function: types.FunctionType, namespace: dict[str, Any]) -> Reduction:
@@ -92,12 +126,14 @@ def reduce_function(function: types.FunctionType, namespace: dict[str, Any]) -> 
         }
     fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
     state = (fields, function.__annotations__, function.__dict__, copied)
-    return Reduction(make_function, (function.__code__, home, function.__closure__), state, setter=set_function)
+    return Reduction(
+        make_function, (function.__code__, home, list(function.__closure__ or ())), state, setter=set_function
+    )
 
 
-def make_function(code: types.CodeType, home: Any, cells: tuple[types.CellType, ...] | None) -> types.FunctionType:
+def make_function(code: types.CodeType, home: Any, cells: list[types.CellType]) -> types.FunctionType:
     scope = {"__builtins__": builtins} if home is None else home if isinstance(home, dict) else vars(home)
-    return types.FunctionType(code, scope, closure=cells)
+    return types.FunctionType(code, scope, closure=tuple(cells))
 
 
 def set_function(function: types.FunctionType, state: tuple[Any, ...]) -> None:

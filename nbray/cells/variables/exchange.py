@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
-from nbray.cells.variables.interface import Transport
+from nbray.cells.variables.interface import Transport, count
 from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.proxies import Proxy
@@ -135,8 +136,7 @@ class Exchange:
                 known = set().union(*hashes.values()) if known is None else known
                 record = memory.without(record, known, hashes.get(uid, []))
             records.append(record)
-            owner = gathering.owners[uid]
-            sent[owner] = sent.get(owner, 0) + record.weight()
+            count(sent, gathering.owners[uid], record.weight())
         delivered = list(records)
         for source, uids in elsewhere.items():
             previous = {uid: hashes[uid] for uid in uids if uid in hashes}
@@ -146,7 +146,7 @@ class Exchange:
             delivered += report.records
             for record in report.records:
                 owner = gathering.owners.setdefault(record.uid, gathering.owners[uids[0]])
-                sent[owner] = sent.get(owner, 0) + record.size
+                count(sent, owner, record.size)
         return records, parcels, delivered
 
     def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, int], gathering: Gathering) -> Behind:
@@ -206,6 +206,8 @@ class Exchange:
                 arrived = versions[value.uid]
             else:
                 arrived = self._arrivals.value(value, load, names[0], outcome)
+            if type(value) is not Link:
+                count(outcome.received, names[0], sys.getsizeof(arrived))
             for name in names:
                 self._bind(ticket, name, arrived)
         self._note_small(ticket.shell, bindings)

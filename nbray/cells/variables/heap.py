@@ -1,11 +1,14 @@
 """One process's table of the objects that have a uid."""
 
+import contextlib
 import itertools
 import secrets
+import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from nbray.cells.variables.interface import VariableError
 from nbray.cells.variables.messages import Record, Uid
 
 
@@ -47,8 +50,26 @@ class Heap:
         self.stand_in = stand_in
         self.entries: dict[Uid, Entry] = {}
         self.by_id: dict[int, Entry] = {}
+        self._busy = threading.local()
         self._weak = weak
         self._uids = itertools.count(secrets.randbits(62))
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """While objects are taken apart or put together, when their own code must not start another exchange."""
+        before, self._busy.now = self.is_busy, True
+        try:
+            yield
+        finally:
+            self._busy.now = before
+
+    @property
+    def is_busy(self) -> bool:
+        return getattr(self._busy, "now", False)
+
+    def refuse_if_busy(self) -> None:
+        if self.is_busy:
+            raise VariableError("its class uses an object that is in another process while it is being copied")
 
     def find(self, value: Any) -> Entry | None:
         entry = self.by_id.get(id(value))

@@ -1,6 +1,7 @@
 """Imports that the user did not write: they must not be seen, and some state must wait for the ones they do write."""
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import sys
@@ -52,10 +53,14 @@ def catch_up(imports: list[str]) -> None:
     """
     for name in list(imports):
         package = name.partition(".")[0]
-        if _PLUG_INTO.get(package, package) in sys.modules:
+        if package in _PLUG_INTO or package in sys.modules:
             imports.remove(name)
-            with contextlib.suppress(Exception):  # It may not be a module, or be for the other machine only.
-                import_quietly(name)
+            when_imported(_PLUG_INTO.get(package, package), functools.partial(_try_import, name))
+
+
+def _try_import(name: str) -> None:
+    with contextlib.suppress(Exception):  # It may not be a module, or be for the other machine only.
+        import_quietly(name)
 
 
 class _AfterImport:

@@ -53,6 +53,12 @@ class Outcome:
     """The last expression, or a placeholder for it."""
 
 
+def count(sizes: dict[str, int], name: str, size: int) -> None:
+    """Add to a table of `Outcome`. An attachment is shown as its dotted path."""
+    name = name.replace("::", ".").replace(":", ".")
+    sizes[name] = sizes.get(name, 0) + size
+
+
 @dataclass(frozen=True)
 class Row:
     """A line of `%nbray vars`."""

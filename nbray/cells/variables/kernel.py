@@ -43,7 +43,7 @@ class KernelVariables:
         self._calling = threading.RLock()
         self._inputs_seen = 0
         self._remote_imports: list[str] = []
-        self._local_source = ""
+        self._last_source = ""
         self._collect_at = 0.0
         self._placeholders = 0
 
@@ -58,7 +58,7 @@ class KernelVariables:
 
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
-        outcome, self._local_source = Outcome(), source
+        outcome, self._last_source = Outcome(), source
         for job in self._exchange.jobs():
             job.rebound |= of_cell(source).binds
         while self._arrivals.placeholders:
@@ -72,7 +72,7 @@ class KernelVariables:
     def after_local_cell(self) -> None:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
         modules.loaded.observe()
-        source, self._local_source = self._local_source, ""
+        source, self._last_source = self._last_source, ""
         deleting = "del" in source or "reset" in source
         # Other copies stay until the next update: the cell may have made the same content again.
         if self._collect(now=deleting) or deleting:
@@ -106,7 +106,7 @@ class KernelVariables:
 
         Before a cell that is not a job, wait for that shell's jobs and `receive` them. May raise `VariableError`.
         """
-        names = self._names_of(source, also)
+        names, self._last_source = self._names_of(source, also), source
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
         gathering = Gathering(self._ipython, self._directory, shell)
@@ -215,6 +215,7 @@ class KernelVariables:
         uid = proxy._nbray_uid
         if self._heap.has(uid):
             return proxies.perform(self._heap.entries[uid].value, method, args, kwargs)
+        self._heap.refuse_if_busy()
         name = proxy._nbray_type.partition(":")[2]
         if not (sources := self._directory.sources(uid)):
             if method in ("__repr__", "__str__"):

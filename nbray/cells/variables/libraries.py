@@ -283,7 +283,7 @@ def reducer_for(cls: type) -> Reducer | None:
 @functools.lru_cache(maxsize=1024)
 def _size_test(cls: type) -> Callable[[Any], bool] | None:
     names = lineage(cls)
-    if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage"}):
+    if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage", "pandas.Index"}):
         return lambda value: True
     if "numpy.ndarray" in names:
         return lambda array: bool(array.nbytes >= _BULKY)

@@ -55,8 +55,9 @@ class Load:
         self.old_ids = {uid: id(value) for uid, value in self._old.items()}
         if self.records:
             self._borrowing = Borrowing(heap, self.records.values())
-            for uid in self.records:
-                self._walk(uid)
+            with heap.busy():
+                for uid in self.records:
+                    self._walk(uid)
             self._settle()
 
     def object(self, uid: Uid, *, lenient: bool = False) -> Any:

@@ -124,24 +124,32 @@ class Loaded:
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
         self._specs: dict[str, ModuleSpec] = {}
+        self._times: dict[str, float] = {}
         self._count = 0
 
-    def observe(self) -> list[str]:
-        """Call it after each cell, before the files can be edited. Returns the modules that were run again."""
+    def observe(self) -> None:
+        """Call it after each cell, before the files can be edited."""
         names: Iterable[str] = list(self._specs)
         if len(sys.modules) != self._count:
             self._count, names = len(sys.modules), list(filter(is_users, list(sys.modules)))
-        reloaded = []
+        times = _autoreload_times() if names else {}
         for name in names:
             spec = getattr(sys.modules.get(name), "__spec__", None)  # Each load has a spec of its own.
-            if spec is not None and spec is not self._specs.get(name) and spec.name == name:
+            # %autoreload can patch the functions of a module without running it.
+            patched = name in times and self._times.setdefault(name, times[name]) != times[name]
+            if spec is not None and spec.name == name and (patched or spec is not self._specs.get(name)):
                 self._specs[name] = spec
+                self._times.update({name: times[name]} if name in times else {})
                 loads = self.sources[name].loads + 1 if name in self.sources else 1
-                if loads > 1:
-                    reloaded.append(name)
                 if spec.origin and (text := _read(spec.origin)) is not None:
                     self.sources[name] = Source(spec.origin, spec.submodule_search_locations is not None, text, loads)
-        return reloaded
+
+
+def _autoreload_times() -> dict[str, float]:
+    """The time stamps of the files as `%autoreload` last took them in."""
+    ipython = sys.modules["IPython"].get_ipython()
+    magics = ipython and ipython.magics_manager.registry.get("AutoreloadMagics")
+    return getattr(getattr(magics, "_reloader", None), "modules_mtimes", {})
 
 
 loaded = Loaded()

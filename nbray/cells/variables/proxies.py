@@ -94,7 +94,7 @@ def attempt(method: str, keywords: tuple[str, ...], values: list[Any]) -> list[A
         return [False, error.with_traceback(None)]
 
 
-def _forwarder(method: str) -> Callable[..., Any]:
+def forwarder(method: str) -> Callable[..., Any]:
     def forward(self: "Proxy", /, *args: Any, **kwargs: Any) -> Any:
         return self._nbray_forward(self, method, () if method == "__deepcopy__" else args, kwargs)
 
@@ -144,9 +144,9 @@ class Proxy:
             raise AttributeError(name)
         return self._nbray_forward(self, "__getattr__", (name,), {})
 
-    __setattr__ = _forwarder("__setattr__")
-    __delattr__ = _forwarder("__delattr__")
-    __dir__ = _forwarder("__dir__")
+    __setattr__ = forwarder("__setattr__")
+    __delattr__ = forwarder("__delattr__")
+    __dir__ = forwarder("__dir__")
 
 
 class Placeholder(Proxy):
@@ -161,7 +161,7 @@ class Placeholder(Proxy):
 
 
 for _method in _PROTOCOLS:
-    setattr(Placeholder, _method, _forwarder(_method))
+    setattr(Placeholder, _method, forwarder(_method))
 
 
 class StandIn(Proxy):
@@ -215,11 +215,13 @@ def _outline(cls: type) -> Outline:
 @functools.lru_cache(maxsize=256)
 def _stand_in_class(outline: Outline) -> type[StandIn]:
     """It has the real type's name and protocols, so that `type(g)`, `callable(g)` and `len(g)` give the same."""
-    body: dict[str, Any] = {method: _forwarder(method) for method in outline.methods}
+    body: dict[str, Any] = {method: forwarder(method) for method in outline.methods}
     if "__await__" in body:
         body["__await__"] = _await
     if "fileno" in body:
         body["fileno"] = _no_descriptor
+    if "__hash__" not in body or "__torch_function__" in body:
+        body["__hash__"] = object.__hash__
     if "__torch_function__" in body:
         body["__torch_function__"] = classmethod(_torch_function)
     body |= {"__slots__": (), "__module__": outline.module, "__qualname__": outline.qualname, "__doc__": outline.doc}

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copyreg
+import datetime
 import enum
 import functools
 import gc
@@ -14,14 +15,13 @@ import typing
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from traceback import walk_tb
 from typing import Any
 
 from nbray.cells.variables import caches, definitions, layout, libraries
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static, stays
 from nbray.cells.variables.modules import is_users
-from nbray.cells.variables.proxies import Proxy
+from nbray.cells.variables.proxies import Proxy, forwarder
 
 
 class Kind(enum.Enum):
@@ -32,7 +32,7 @@ class Kind(enum.Enum):
     DEFINITION = enum.auto()
     """A function, class, module or closure cell: imported if it can be, and otherwise it always has a uid."""
     SIMPLE = enum.auto()
-    """An instance of a notebook class that has only a `__dict__`, and no hook that pickle would call."""
+    """A named tuple, or a notebook class's instance that has only a `__dict__`: pickle would call none of its code."""
     OBJECT = enum.auto()
     PROXY = enum.auto()
     PASSENGER = enum.auto()
@@ -42,7 +42,7 @@ class Kind(enum.Enum):
 _HOOKS = frozenset(
     {"__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__", "__new__"}
 )
-_NOT_SIMPLE = _HOOKS | {"__slots__", "__getattr__", "__getattribute__", "__del__", "__class__", "__hash__"}
+_NOT_SIMPLE = _HOOKS | {"__slots__", "__getattr__", "__getattribute__", "__del__", "__class__"}
 _BYPASSED = (collections.Counter, enum.Enum, enum.Flag, enum.StrEnum)
 _PASSENGERS = frozenset({"nbray.ObjectRef", "nbray.ActorHandle"})
 _LEAVES = frozenset(
@@ -54,6 +54,7 @@ _LEAVES = frozenset(
         "numpy.character",
         "numpy.datetime64",
         "decimal.Decimal",
+        "datetime.timedelta",
         "pickle.PickleBuffer",
         "builtins.range",
         "builtins.ellipsis",
@@ -82,29 +83,13 @@ def _reduce_method(method: types.MethodType) -> Reduction:
 
 
 def bind(owner: Any, name: str, function: Any) -> Any:
+    if issubclass(type(owner), Proxy):
+        return types.MethodType(forwarder(name), owner)
     if function is None and type(plain := getattr(type(owner), name, None)) is types.FunctionType:
         function = plain  # Not through the owner, which may not have its state yet.
-    if function is None or issubclass(type(owner), Proxy):
+    if function is None:
         return getattr(owner, name)
     return types.MethodType(function, owner)
-
-
-def _reduce_traceback(traceback: types.TracebackType) -> Reduction:
-    """Its lines, without the frames' variables."""
-    return Reduction(
-        make_traceback,
-        ([(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in walk_tb(traceback)],),
-    )
-
-
-def make_traceback(lines: list[tuple[str, str, int]]) -> Any:
-    from tblib import Traceback
-
-    chain = None
-    for filename, name, line in reversed(lines):
-        frame = {"f_globals": {}, "f_code": {"co_filename": filename, "co_name": name}, "f_lineno": line}
-        chain = {"tb_frame": frame, "tb_lineno": line, "tb_next": chain}
-    return Traceback.from_dict(chain).as_traceback()
 
 
 def _reduce_mapping_proxy(proxy: Any) -> Reduction:
@@ -160,7 +145,7 @@ _VALUES: dict[type, libraries.Reducer] = {
     types.CodeType: definitions.reduce_code,
     types.MethodType: _reduce_method,
     types.MappingProxyType: _reduce_mapping_proxy,
-    types.TracebackType: _reduce_traceback,
+    types.TracebackType: definitions.reduce_traceback,
     types.GetSetDescriptorType: lambda value: Reduction(getattr, (value.__objclass__, value.__name__)),
     property: lambda value: Reduction(property, (value.fget, value.fset, value.fdel, value.__doc__)),
     classmethod: lambda value: Reduction(classmethod, (value.__func__,)),
@@ -235,7 +220,7 @@ def _work_out(cls: type) -> Traits:
     names, base = libraries.lineage(cls), layout.base_of(cls)
     if not names.isdisjoint(_PASSENGERS):
         return Traits(Kind.PASSENGER, stays)
-    if not dynamic and not names.isdisjoint(_LEAVES):
+    if cls is datetime.date or (not dynamic and not names.isdisjoint(_LEAVES)):
         return Traits(Kind.LEAF, by_protocol)
     if "numpy.ndarray" in names or "numpy.void" in names:
         from nbray.cells.variables import arrays
@@ -249,6 +234,8 @@ def _work_out(cls: type) -> Traits:
         return Traits(Kind.OBJECT, layout.reduce_error, dynamic)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO):
         return Traits(Kind.OBJECT, stays, dynamic)
+    if base is tuple and "_fields" in vars(cls) and cls.__base__ is tuple and not cls.__dictoffset__:
+        return Traits(Kind.SIMPLE, functools.partial(layout.reduce_raw, base=base), dynamic)
     if base is not None and _has_only_bypassed_hooks(cls):
         if hasattr(cls, "__del__"):  # Each copy would run it.
             return Traits(Kind.OBJECT, stays, dynamic)
@@ -369,11 +356,12 @@ def origin(value: Any) -> Reduction | None:
         return Reduction(lookup, (value.__name__, "")) if importable else None
     homes = [cls.__module__]
     if issubclass(cls, type | types.FunctionType):
-        if isinstance(value, type) and is_static(value):
+        if isinstance(value, type) and definitions.is_native(value):
             return Reduction(definitions.static_type, (value.__module__, value.__qualname__))
         homes = [value.__module__, getattr(value, "__globals__", {}).get("__name__")]
     elif callable(value) and not is_dynamic(cls):
-        homes.append((layout.dict_of(value) or {}).get("__module__"))
+        is_function = definitions.is_native(cls) or "__wrapped__" in (layout.dict_of(value) or ())
+        homes += [getattr(value, "__module__", None)] if is_function else []
     if not issubclass(cls, type | types.FunctionType) and not callable(value):
         homes = [home for home in homes if not is_users(str(home))]  # The data of the user's modules does travel.
     for home in homes:

@@ -12,6 +12,7 @@ import sys
 import types
 import weakref
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from itertools import chain
 from typing import Any
 
@@ -62,12 +63,12 @@ class Scan:
         self.records: dict[Uid, Record] = {}
         self.objects: dict[Uid, Any] = {}  # Keeps them alive.
         self._hashes = hashes or {}
-        self._traits: dict[type, Traits] = {}
+        self.known: dict[type, Traits] = {}
 
     def traits(self, cls: type) -> Traits:
-        traits = self._traits.get(cls)
+        traits = self.known.get(cls)
         if traits is None:
-            traits = self._traits[cls] = reducers.traits_of(cls)
+            traits = self.known[cls] = reducers.traits_of(cls)
         return traits
 
     def link(self, value: Any, entry: Entry | None = None) -> Uid:
@@ -119,7 +120,8 @@ class Scan:
             value = self.objects[uid] = entry.value
             if not entry.anchored:
                 try:
-                    record = self._pack(uid, value, first=entry.digest is None)
+                    with self.heap.busy():
+                        record = self._pack(uid, value, first=entry.digest is None)
                 except MemoryError:
                     raise
                 except Exception:  # Raised by the object's own code, or by pickle.
@@ -213,13 +215,14 @@ class _Survey:
         self.reductions: dict[int, Reduction] = {}
         self.passengers: list[Any] = []
         self.private = set[int]()
+        self.is_notebook_function = False
         # Containers whose items come next: the program's own, and those that a reduction has just made.
         self.owned: list[Any] = []
         self.made: list[Any] = []
 
     def of_object(self, value: Any, *, first: bool) -> Reduction:
         cls = type(value)
-        if cls in _CONTAINERS:
+        if cls in (list, dict, set):
             self.owned.append(value)
             self.run()
             return layout.reduce_raw(value, cls)
@@ -228,14 +231,19 @@ class _Survey:
             return self.of_parts(Reduction(reducers.same, (value,)), skip=value)
         if first and traits.guarded and reducers.is_resource(value):
             raise CannotTravelError("it holds something that belongs to its process")
-        if not traits.opaque and traits.kind is not Kind.VALUE:  # Or a change to a part could not be made in place.
+        # A private part is replaced when it changes, so what an object cannot exchange in place is never private:
+        # the items of a tuple, the parts that C code holds, and the arguments that it was made from.
+        if not (traits.opaque or traits.kind is Kind.VALUE or issubclass(cls, layout.IMMUTABLE_BASES)):
             self.note_private(value)
-        if traits.kind is not Kind.DEFINITION:
-            return self.of_parts(reducers.reduce(value, traits, linked=True))
-        if cls is types.FunctionType:
-            own = of_code(value.__code__)
-            self.names = own if value.__globals__ is self.scan.heap.namespace else NOTHING
-        return self.of_parts(reducers.reduce_definition(value, self.scan.heap.namespace))
+        if traits.kind is Kind.DEFINITION:
+            reduction = reducers.reduce_definition(value, self.scan.heap.namespace)
+        else:
+            reduction = reducers.reduce(value, traits, linked=True)
+        if cls is types.FunctionType and value.__globals__ is self.scan.heap.namespace:
+            self.names, self.is_notebook_function = of_code(value.__code__), True
+        if reduction.setter is not None:
+            self.private.difference_update(map(id, reduction.args))
+        return self.of_parts(reduction)
 
     def of_parts(self, reduction: Reduction, skip: Any = None) -> Reduction:
         if skip is None:
@@ -256,7 +264,7 @@ class _Survey:
                 self.sort(_items(made), self.made, depth)
 
     def sort(self, level: list[Any], following: list[Any], depth: int) -> None:
-        heap, private, links = self.scan.heap, self.private, self.links
+        heap, private, links, known = self.scan.heap, self.private, self.links, self.scan.known
         by_id, limit, crowd = heap.by_id, _ALONE if depth < _DEEP else 0, len(level) > _CROWD
         for value, count in zip(level, _counts(level), strict=True):
             key, cls = id(value), type(value)
@@ -272,17 +280,27 @@ class _Survey:
                 elif alone or not is_constant(value):
                     self.share(value)
                 continue
-            traits = self.scan.traits(cls)
+            traits = known.get(cls) or self.scan.traits(cls)
             if traits.kind is Kind.LEAF or key in self.reductions:
                 continue
-            if traits.dynamic and weakref.getweakrefcount(value):
+            if traits.kind is not Kind.VALUE and weakref.getweakrefcount(value):
                 alone = False
-            if crowd and alone and traits.kind is Kind.SIMPLE and _counts([value.__dict__])[0] <= _ALONE:
-                if id(cls) not in links:
-                    self.definition(cls)
-                place.append(value.__dict__)
-            else:
+            if not (crowd and alone and self.take_quickly(value, traits, place)):
                 self.other(value, traits, alone and not (place is self.owned and libraries.is_bulky(value)))
+
+    def take_quickly(self, value: Any, traits: Traits, place: list[Any]) -> bool:
+        """Leave one of many objects to pickle's own code, if that would do the same."""
+        if traits.kind is not Kind.SIMPLE:
+            return type(value) is datetime and value.tzinfo is None
+        if not isinstance(value, tuple):
+            if sys.getrefcount(value.__dict__) > 2:  # Its owner, and the argument.
+                return False
+            place.append(value.__dict__)
+        else:
+            place.append(value)
+        if id(type(value)) not in self.links:
+            self.definition(type(value))
+        return True
 
     def other(self, value: Any, traits: Traits, alone: bool) -> None:
         if traits.kind is Kind.DEFINITION:
@@ -314,7 +332,7 @@ class _Survey:
     def share(self, value: Any) -> None:
         if value is self.scan.heap.namespace:
             self.links[id(value)] = NAMESPACE
-            if not self.made_function:
+            if not self.is_notebook_function:
                 self.names = self.names.union(Names(everything=True))
         elif (origin := reducers.origin(value)) is None:
             self.links[id(value)] = self.scan.link(value)
@@ -322,10 +340,6 @@ class _Survey:
             self.links[id(value)] = " ".join(origin.args)
         else:
             self.inline(value, origin)
-
-    @property
-    def made_function(self) -> bool:
-        return self.names is not NOTHING
 
     def inline(self, value: Any, reduction: Reduction) -> None:
         self.reductions[id(value)] = reduction

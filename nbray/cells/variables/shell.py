@@ -53,6 +53,7 @@ class ShellVariables:
     def __init__(self, ipython: Any, put: Callable[[Any], Any], get: Callable[[Any], Any]) -> None:
         self._put, self._get = put, get
         self._namespace: dict[str, Any] = ipython.user_ns
+        self._hidden: dict[str, Any] = ipython.user_ns_hidden
         self._own = {name: value for name, value in self._namespace.items() if name not in ("_", "__", "___")}
         self._heap = Heap(self._namespace, self._stand_in, weak=False)
         self._ambient = ambient.Ambient(private=True, in_kernel=False)
@@ -159,6 +160,7 @@ class ShellVariables:
 
     def _changes(self, run: _Run, names: Iterable[str] | None) -> dict[str, Any]:
         now = self._namespace
+        self._own |= {name: self._hidden[name] for name in namespace.OF_IPYTHON & self._hidden.keys()}  # After %reset.
         if names is None:
             attached = attachments.assigned(run.update.assigns, now) | attachments.of_modules(run.update.imports)
             names = [*now, *run.known.keys() - now.keys(), *attached]
@@ -315,6 +317,7 @@ class ShellVariables:
 
     def _call(self, proxy: proxies.Proxy, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A stand-in was used here."""
+        self._heap.refuse_if_busy()
         with self._calling:
             run, target = self._run, self._outlines.get(proxy._nbray_uid)
             if run is None or run.ask is None or run.update.job or target is None:
