@@ -1,5 +1,7 @@
 """A way to a separate server, which can be taken again after it has broken."""
 
+import os
+from functools import cache
 from typing import Any, Protocol
 
 import grpc
@@ -47,8 +49,25 @@ class Pin:
         self.credentials = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(certificate).encode())
 
 
+@cache
+def _start_grpc() -> int:
+    """Returns the pid in which that was done. Left to itself, gRPC writes a line into the notebook at every fork."""
+    if "GRPC_VERBOSITY" not in os.environ:
+        os.environ["GRPC_VERBOSITY"] = "NONE"
+        try:
+            grpc.insecure_channel("ipv4:127.0.0.1:1").close()  # it reads its settings now, and connects only for a call
+        finally:
+            del os.environ["GRPC_VERBOSITY"]
+    return os.getpid()
+
+
 def open_channel(target: str, pin: Pin | None, patience: float) -> grpc.Channel:
     """It has a connection of its own, which it gives up when a ping goes unanswered for `patience` seconds."""
+    if _start_grpc() != os.getpid():
+        raise Unreachable(
+            "this process was forked from one that had connected, and gRPC does not survive a fork. Call nbray from "
+            "the parent, or start the process with multiprocessing.get_context('spawn')."
+        )
     options: list[tuple[str, Any]] = [*_OPTIONS, *datapath.patience(patience)]
     if pin is None:
         return grpc.insecure_channel(target, options)

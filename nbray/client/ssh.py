@@ -68,8 +68,10 @@ class _Command:
             return None
 
     def errors(self) -> str:
-        self._errors.seek(0)
-        return " ".join(self._errors.read().decode(errors="replace").strip().splitlines()[-5:])
+        with suppress(ValueError):  # another thread has closed it
+            self._errors.seek(0)
+            return " ".join(self._errors.read().decode(errors="replace").strip().splitlines()[-5:])
+        return ""
 
     def disown(self) -> None:
         assert self.process.stdin is not None
@@ -109,12 +111,12 @@ class Ssh:
         return [shlex.quote(given)] if given else [f"python{PYTHON}", "python3", "python"]
 
     def _find(self) -> Found:
-        action = f"-m nbray.cli.resident {'start' if self._start else 'find'} {PROTOCOL} {PYTHON}"
+        action = f"-P -m nbray.cli.resident {'start' if self._start else 'find'} {PROTOCOL} {PYTHON}"
         say = f'echo "{MARK}{{\\"missing\\": true, \\"python\\": \\"$first\\"}}"'
         command = self._run(
-            f'first=; for p in {" ".join(self._pythons())}; do '
+            f"first=; for p in {' '.join(self._pythons())}; do "
             'if command -v "$p" >/dev/null; then first=${first:-$p}; '
-            f'if "$p" -c "import nbray.wire" 2>/dev/null; then exec "$p" {action}; fi; fi; done; {say}',
+            f'if "$p" -P -c "import nbray.wire.resident" 2>/dev/null; then exec "$p" {action}; fi; fi; done; {say}',
             connect_timeout=15,
         )
         try:
@@ -147,7 +149,7 @@ class Ssh:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         found = self._found
-        script = shlex.join(["exec", found.python, "-m", "nbray.cli.resident", "watch", *map(str, found.process)])
+        script = shlex.join(["exec", found.python, "-P", "-m", "nbray.cli.resident", "watch", *map(str, found.process)])
         tunnel = self._tunnel = self._run(script, connect_timeout, f"-L127.0.0.1:{port}:127.0.0.1:{found.port}")
         report = tunnel.report(_PATIENCE)
         if report is None:

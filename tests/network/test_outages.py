@@ -192,3 +192,21 @@ def test_a_wait_during_an_outage_can_be_interrupted(server):
             assert any("interrupted" in line for line in client.stdout)
             proxy.restore()
             assert client.stdout.read().endswith("4\n")
+
+
+def test_a_fork_leaves_the_link_alone_and_the_child_is_told_why_it_cannot_connect(server):
+    source = """
+        import os, sys
+        os.dup2(1, 2)
+        nbray.init()
+        ref = nbray.put(os.urandom(2_000_000))
+        if os.fork() == 0:
+            try:
+                nbray.put(1)
+            except ConnectionError as error:
+                print("'spawn'" in str(error))
+            os._exit(0)
+        os.wait()
+        print(len(nbray.get(ref)))
+    """
+    assert run_program(source, server.env) == "True\n2000000\n"

@@ -1,6 +1,7 @@
 """ssh:// through the system's ssh, to a real sshd on loopback."""
 
 import getpass
+import json
 import os
 import shutil
 import signal
@@ -22,7 +23,7 @@ from tests.network.work import Heard, command, echo, noise, program, when_exists
 from tests.servers import is_running, wait_until
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin:/usr/bin")
-URL = f"ssh://box?python={sys.executable}"
+URL = "ssh://box"
 
 pytestmark = pytest.mark.skipif(SSHD is None, reason="needs sshd: apt-get install openssh-server")
 
@@ -33,8 +34,6 @@ def listens(port):
 
 
 def resident_pid(home):
-    import json
-
     return [json.loads(file.read_text())["server"]["process"][0] for file in home.rglob("nbray/*-*.json")]
 
 
@@ -52,7 +51,8 @@ def sshd(tmp_path_factory):
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
-        f"PermitUserRC no\nLogLevel ERROR\nSetEnv HOME={home} PYTHONPATH={os.environ.get('PYTHONPATH', '')}\n"
+        f"PermitUserRC no\nLogLevel ERROR\nSetEnv HOME={home} PYTHONPATH={os.environ.get('PYTHONPATH', '')} "
+        f"PATH={Path(sys.executable).parent}:{os.defpath}\n"
     )
     (folder / "known").write_text(f"box {(folder / 'host.pub').read_text()}")
     (home / ".bashrc").write_text("printf 'a chatty shell'\n")
@@ -95,7 +95,7 @@ def test_a_server_is_started_once_and_outlives_the_connection(link, sshd):
     assert not tunnels()
     [pid] = resident_pid(sshd.home)
     assert f"pid {pid}" in command("status", URL).stdout
-    assert command("login", URL).returncode == 0
+    assert command("login", f"{URL}?python={sys.executable}").returncode == 0
     assert nbray.init("box", session="far").resumed
     assert np.array_equal(nbray.get(nbray.get_object("data")), noise(5_000_000))
 
