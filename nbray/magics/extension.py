@@ -5,6 +5,7 @@ import re
 import sys
 from typing import TYPE_CHECKING, Any
 
+from nbray.cells import own_modules
 from nbray.magics.stop import StopButton
 from nbray.magics.tracebacks import Tracebacks
 
@@ -106,6 +107,7 @@ class Extension:
         if self._refusal is not None:  # the cell did not parse
             self._refusal = None
             self.shell.ast_transformers[:] = [each for each in self.shell.ast_transformers if type(each) is not _Refuse]
+        own_modules.loaded.observe()
         if not self._cells and self._workspace is not None and (workspace := self.current_workspace()):
             with StopButton():  # the cell has ended, and there is nothing left to stop
                 workspace.variables.after_local_cell()

@@ -10,7 +10,8 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from nbray.cells.variables import modules, proxies, reducers
+from nbray.cells.own_modules import is_users
+from nbray.cells.variables import proxies, reducers
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.messages import Bindings, Link, Record, Uid
@@ -81,7 +82,7 @@ def assigned(paths: Iterable[str], namespace: dict[str, Any]) -> set[str]:
 
 def of_modules(needed: Iterable[str]) -> set[str]:
     """The data of those of these modules that are the user's, and of the user's modules that they lead to."""
-    todo = [name for dotted in needed for name in (dotted, dotted.rpartition(".")[0]) if modules.is_users(name)]
+    todo = [name for dotted in needed for name in (dotted, dotted.rpartition(".")[0]) if is_users(name)]
     direct, seen, names = set(todo), set[str](), set[str]()
     while todo:
         module = sys.modules.get(todo.pop())
@@ -92,7 +93,7 @@ def of_modules(needed: Iterable[str]) -> set[str]:
             cls = type(value)
             if issubclass(cls, types.ModuleType | types.FunctionType | type):
                 home = value.__name__ if issubclass(cls, types.ModuleType) else value.__module__
-                todo += [home] if isinstance(home, str) and modules.is_users(home) else []
+                todo += [home] if isinstance(home, str) and is_users(home) else []
             elif not attribute.startswith("__") and _is_data(value):
                 names.add(f"{module.__name__}::{attribute}")
     return names
@@ -101,7 +102,7 @@ def of_modules(needed: Iterable[str]) -> set[str]:
 def _is_data(value: Any) -> bool:
     """Not a lock or a connection, of which each process keeps its own, and not something that is only ever called."""
     traits = reducers.traits_of(type(value))
-    if traits.kind is reducers.Kind.PROXY or (callable(value) and not modules.is_users(type(value).__module__)):
+    if traits.kind is reducers.Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
         return False
     if type(value).__module__ in ("typing", "__future__") or reducers.origin(value) is not None:
         return False

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbray.cells.names import identifiers
+from nbray.cells.own_modules import is_users
 from nbray.cells.variables import attachments, figures, memory, modules, namespace
 from nbray.cells.variables.ambient import Ambient
 from nbray.cells.variables.arrivals import Arrivals
@@ -66,12 +67,11 @@ class Exchange:
         """With a `peer` of its own, the update is for a process that has nothing, and is not remembered."""
         directory, shell, heap = self._directory, ticket.shell, self._directory.heap
         ahead = [] if peer else [job for job in self.jobs(shell) if job is not ticket]
-        in_flight = {
-            uid: job.serial
-            for job in ahead
-            for uid in job.delivered
-            if uid in gathering.owners and shell in directory.nodes[uid].holders
-        }
+        in_flight: defaultdict[Uid, list[int]] = defaultdict(list)
+        for job in ahead:
+            for uid in job.delivered & gathering.owners.keys():
+                if shell in directory.nodes[uid].holders:
+                    in_flight[uid].append(job.serial)
         lacking = [
             uid for uid in gathering.owners if peer or uid in in_flight or shell not in directory.nodes[uid].holders
         ]
@@ -149,11 +149,11 @@ class Exchange:
                 count(sent, owner, record.size)
         return records, parcels, delivered
 
-    def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, int], gathering: Gathering) -> Behind:
+    def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, list[int]], gathering: Gathering) -> Behind:
         read = gathering.checked | gathering.names.deletes
         awaited = ((name, job.serial) for job in ahead for name in job.awaits(self._ipython.user_ns))
         inherited = [pair for pair in awaited if pair[0] in read or gathering.names.everything]
-        return Behind([job.serial for job in ahead], in_flight, inherited)
+        return Behind([job.serial for job in ahead], dict(in_flight), inherited)
 
     def inherited_reads(self, shell: str, reads: frozenset[str]) -> set[str]:
         """What a job ahead binds may be a function, whose globals are among the words of that job's cell."""
@@ -168,7 +168,8 @@ class Exchange:
 
     def undo(self, ticket: Ticket) -> None:
         """The shell may not have been given the ticket's update, or its report has been lost."""
-        self._directory.doubt(ticket.shell, ticket.owners)
+        others = (job.delivered for job in self.jobs(ticket.shell) if job is not ticket)
+        self._directory.doubt(ticket.shell, set(ticket.delivered if ticket.job else ticket.owners).difference(*others))
         if ticket.shell in self.peers:
             peer = self.peers[ticket.shell]
             peer.ambient.forget_all()
@@ -240,7 +241,7 @@ class Exchange:
         ]
         if attachments.is_attachment(name):
             later = []
-            if not modules.is_users(name.partition(":")[0]):
+            if not is_users(name.partition(":")[0]):
                 self.attached.add(name)
             if issubclass(type(value), Proxy) and name not in ticket.checked:
                 return  # The module has an object of its own here.

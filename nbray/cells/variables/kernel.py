@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, modules, namespace, proxies
+from nbray.cells.variables import attachments, figures, namespace, proxies
 from nbray.cells.variables.ambient import may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -71,7 +71,6 @@ class KernelVariables:
 
     def after_local_cell(self) -> None:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
-        modules.loaded.observe()
         source, self._last_source = self._last_source, ""
         deleting = "del" in source or "reset" in source
         # Other copies stay until the next update: the cell may have made the same content again.

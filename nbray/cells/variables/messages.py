@@ -123,8 +123,8 @@ class Behind(NamedTuple):
     """What an update has to say about the jobs ahead of it, which may yet be cancelled before they start."""
 
     serials: list[int]
-    delivered: dict[Uid, int]
-    """Records to ignore if the update with that serial was applied, since that job may have changed the object."""
+    delivered: dict[Uid, list[int]]
+    """Records to ignore if an update with one of those serials was applied, since that job may have changed the object."""
     inherited: list[tuple[str, int]]
     """Names that keep what that job bound to them, if it did."""
 

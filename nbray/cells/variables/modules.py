@@ -5,10 +5,7 @@ import functools
 import importlib
 import importlib.util
 import linecache
-import site
 import sys
-import sysconfig
-import tokenize
 from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from pathlib import Path
@@ -16,17 +13,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from nbray.cells.names import of_code
+from nbray.cells.own_modules import Source, is_users, is_users_spec, loaded, read_source
 from nbray.cells.variables.importing import import_quietly, quiet
-
-
-class Source(NamedTuple):
-    path: str
-    is_package: bool
-    text: str
-    loads: int = 0
-    """How many times the kernel has run it."""
-    edited: str | None = None
-    """What a reload would run, if that is something else."""
 
 
 class Modules(NamedTuple):
@@ -39,43 +27,6 @@ class Modules(NamedTuple):
     """What this cell imports and the kernel already has, so that importing it must show nothing."""
     autoreload: bool
     private: bool
-
-
-@functools.cache
-def _installed_roots() -> tuple[str, ...]:
-    roots = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")), *site.getsitepackages()]
-    return tuple(f"{Path(root)}/" for root in roots)
-
-
-def _is_users(spec: ModuleSpec | None) -> bool:
-    if spec is None or spec.name in ("nbray", "__main__"):
-        return False
-    place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
-    if place is None or (spec.has_location and not place.endswith(".py")):
-        return False
-    return not place.startswith(_installed_roots()) and {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
-
-
-_verdicts: dict[str, bool] = {}
-
-
-def is_users(module: str) -> bool:
-    """Whether this loaded module is the user's own, not an installed library's."""
-    verdict = _verdicts.get(module)
-    if verdict is None:
-        package = sys.modules.get(module.partition(".")[0])
-        if package is None:
-            return False
-        verdict = _verdicts[module] = _is_users(getattr(package, "__spec__", None))
-    return verdict
-
-
-def _read(path: str | Path) -> str | None:
-    try:
-        with tokenize.open(path) as file:
-            return file.read()
-    except (OSError, SyntaxError, UnicodeDecodeError):
-        return None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -102,7 +53,7 @@ def _on_disk(package: str) -> dict[str, Source]:
         spec = importlib.util.find_spec(package)
     except (ImportError, ValueError):
         return {}
-    if spec is None or not _is_users(spec):
+    if spec is None or not is_users_spec(spec):
         return {}
     files = {package: Path(spec.origin)} if spec.origin else {}
     for folder in spec.submodule_search_locations or ():
@@ -111,48 +62,11 @@ def _on_disk(package: str) -> dict[str, Source]:
         return {}
     sources = {}
     for name, path in files.items():
-        sources[name] = Source(str(path), path.stem == "__init__", _read(path) or "")
+        sources[name] = Source(str(path), path.stem == "__init__", read_source(path) or "")
         while "." in name and (name := name.rpartition(".")[0]) not in files:  # Folders without an __init__.py.
             path = path.parent.parent if path.stem == "__init__" else path.parent
             sources[name] = Source(str(path := path / "__init__.py"), True, "")
     return sources
-
-
-class Loaded:
-    """The source of the user's modules as it was when this process last ran them."""
-
-    def __init__(self) -> None:
-        self.sources: dict[str, Source] = {}
-        self._specs: dict[str, ModuleSpec] = {}
-        self._times: dict[str, float] = {}
-        self._count = 0
-
-    def observe(self) -> None:
-        """Call it after each cell, before the files can be edited."""
-        names: Iterable[str] = list(self._specs)
-        if len(sys.modules) != self._count:
-            self._count, names = len(sys.modules), list(filter(is_users, list(sys.modules)))
-        times = _autoreload_times() if names else {}
-        for name in names:
-            spec = getattr(sys.modules.get(name), "__spec__", None)  # Each load has a spec of its own.
-            # %autoreload can patch the functions of a module without running it.
-            patched = name in times and self._times.setdefault(name, times[name]) != times[name]
-            if spec is not None and spec.name == name and (patched or spec is not self._specs.get(name)):
-                self._specs[name] = spec
-                self._times.update({name: times[name]} if name in times else {})
-                loads = self.sources[name].loads + 1 if name in self.sources else 1
-                if spec.origin and (text := _read(spec.origin)) is not None:
-                    self.sources[name] = Source(spec.origin, spec.submodule_search_locations is not None, text, loads)
-
-
-def _autoreload_times() -> dict[str, float]:
-    """The time stamps of the files as `%autoreload` last took them in."""
-    ipython = sys.modules["IPython"].get_ipython()
-    magics = ipython and ipython.magics_manager.registry.get("AutoreloadMagics")
-    return getattr(getattr(magics, "_reloader", None), "modules_mtimes", {})
-
-
-loaded = Loaded()
 
 
 class Sender:
@@ -189,7 +103,7 @@ class Sender:
                     sources[name] = ran if ran.text == source.text else ran._replace(edited=source.text)
                     todo += _packages_imported(ran.text) | _packages_imported(source.text)
         for name in self._sent.keys() - sources.keys():  # Not yet loaded here, so an import would see an edit.
-            if cell and (text := _read(self._sent[name].path)) is not None:
+            if cell and (text := read_source(self._sent[name].path)) is not None:
                 sources[name] = self._sent[name]._replace(text=text)
         sources = {name: source for name, source in sources.items() if self._sent.get(name) != source}
         imports = [name for name in notebook - self._imports if name in sys.modules]
@@ -252,7 +166,10 @@ class Receiver:
         names = []
         for name, (text, spec) in self._ran.items():
             if name in sys.modules and (now := sys.modules[name].__spec__) is not spec:
-                self._ran[name] = (text if now and now.loader is self else _read(self._sources[name].path) or "", now)
+                self._ran[name] = (
+                    text if now and now.loader is self else read_source(self._sources[name].path) or "",
+                    now,
+                )
                 names.append(name)
         return names
 
@@ -263,7 +180,7 @@ class Receiver:
         own_reload = target is not None and not self._following
         text = source.edited if own_reload and source.edited is not None else source.text
         if self._private and (own_reload or not source.loads):  # The file is here, and the cell may have written it.
-            text = _read(source.path) or ""
+            text = read_source(source.path) or ""
         spec = ModuleSpec(name, self, origin=source.path, loader_state=(text, own_reload))  # type: ignore[arg-type]
         spec.has_location = True
         spec.submodule_search_locations = [str(Path(source.path).parent)] if source.is_package else None

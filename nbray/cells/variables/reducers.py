@@ -17,10 +17,10 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from nbray.cells.own_modules import is_users
 from nbray.cells.variables import caches, definitions, layout, libraries
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static, stays
-from nbray.cells.variables.modules import is_users
 from nbray.cells.variables.proxies import Proxy, forwarder
 
 

@@ -19,12 +19,12 @@ from typing import Any
 from xxhash import xxh3_128, xxh3_128_digest
 
 from nbray.cells.names import NOTHING, Names, of_code
+from nbray.cells.own_modules import is_users
 from nbray.cells.variables import caches, layout, libraries, memory, proxies, reducers
 from nbray.cells.variables.definitions import is_importable, lookup
 from nbray.cells.variables.heap import Entry, Heap
 from nbray.cells.variables.layout import ATOMS, CannotTravelError, Reduction, is_constant
 from nbray.cells.variables.messages import Bindings, Body, Link, Record, Uid, Value
-from nbray.cells.variables.modules import is_users
 from nbray.cells.variables.reach import reach
 from nbray.cells.variables.reducers import Kind, Traits
 

@@ -106,7 +106,11 @@ class ShellVariables:
             self._modules.take(update.modules)
         records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
         if update.behind:
-            records = [record for record in records if update.behind.delivered.get(record.uid) not in self._jobs]
+            records = [
+                record
+                for record in records
+                if self._jobs.keys().isdisjoint(update.behind.delivered.get(record.uid, ()))
+            ]
         self._outlines |= {record.uid: record for record in records if record.outline}
         if records:
             attachments.adopt(self._heap, update.bindings, {record.uid: record for record in records})

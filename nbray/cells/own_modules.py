@@ -1,0 +1,98 @@
+"""Which modules are the user's own, and their source as this process last ran it.
+
+This is watched from the moment the extension is loaded, since a file can be edited long before the first remote cell.
+"""
+
+import functools
+import site
+import sys
+import sysconfig
+import tokenize
+from collections.abc import Iterable
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    path: str
+    is_package: bool
+    text: str
+    loads: int = 0
+    """How many times the kernel has run it."""
+    edited: str | None = None
+    """What a reload would run, if that is something else."""
+
+
+@functools.cache
+def _installed_roots() -> tuple[str, ...]:
+    roots = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")), *site.getsitepackages()]
+    return tuple(f"{Path(root)}/" for root in roots)
+
+
+def is_users_spec(spec: ModuleSpec | None) -> bool:
+    if spec is None or spec.name in ("nbray", "__main__"):
+        return False
+    place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
+    if place is None or (spec.has_location and not place.endswith(".py")):
+        return False
+    return not place.startswith(_installed_roots()) and {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
+
+
+_verdicts: dict[str, bool] = {}
+
+
+def is_users(module: str) -> bool:
+    """Whether this loaded module is the user's own, not an installed library's."""
+    verdict = _verdicts.get(module)
+    if verdict is None:
+        package = sys.modules.get(module.partition(".")[0])
+        if package is None:
+            return False
+        verdict = _verdicts[module] = is_users_spec(getattr(package, "__spec__", None))
+    return verdict
+
+
+def read_source(path: str | Path) -> str | None:
+    try:
+        with tokenize.open(path) as file:
+            return file.read()
+    except (OSError, SyntaxError, UnicodeDecodeError):
+        return None
+
+
+class Loaded:
+    """The source of the user's modules as it was when this process last ran them."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self._specs: dict[str, ModuleSpec] = {}
+        self._times: dict[str, float] = {}
+        self._count = 0
+
+    def observe(self) -> None:
+        """Call it after each cell, before the files can be edited."""
+        names: Iterable[str] = list(self._specs)
+        if len(sys.modules) != self._count:
+            self._count, names = len(sys.modules), list(filter(is_users, list(sys.modules)))
+        times = _autoreload_times() if names else {}
+        for name in names:
+            spec = getattr(sys.modules.get(name), "__spec__", None)  # Each load has a spec of its own.
+            # %autoreload can patch the functions of a module without running it.
+            patched = name in times and self._times.setdefault(name, times[name]) != times[name]
+            if spec is not None and spec.name == name and (patched or spec is not self._specs.get(name)):
+                self._specs[name] = spec
+                self._times.update({name: times[name]} if name in times else {})
+                loads = self.sources[name].loads + 1 if name in self.sources else 1
+                if spec.origin and (text := read_source(spec.origin)) is not None:
+                    self.sources[name] = Source(spec.origin, spec.submodule_search_locations is not None, text, loads)
+
+
+def _autoreload_times() -> dict[str, float]:
+    """The time stamps of the files as `%autoreload` last took them in."""
+    ipython = sys.modules["IPython"].get_ipython()
+    magics = ipython and ipython.magics_manager.registry.get("AutoreloadMagics")
+    return getattr(getattr(magics, "_reloader", None), "modules_mtimes", {})
+
+
+loaded = Loaded()
