@@ -163,6 +163,9 @@ class NbrayMagics(Magics):
             %nbray restart [NAME] [--discard]      give a shell a fresh process (default: main)
             %nbray auto on|off                     run every cell remotely, without `%%remote`
             %nbray debug                           open the debugger where the last remote error happened
+            %nbray panel                           the dashboard: in JupyterLab's side bar, and inline elsewhere
+            %nbray logs [WORKER]                   the end of what each worker has printed, or all of one's
+            %nbray timeline [FILE]                 a lane for each worker, or with FILE a Chrome trace
 
         connect, disconnect and restart refuse to destroy the only copy of a value, or a running job, unless you add
         --discard. The server's token comes from the environment variable NBRAY_TOKEN.

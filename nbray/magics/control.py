@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from IPython.core.error import UsageError
 
 from nbray import api
+from nbray.magics import panels
 from nbray.magics.extension import Extension
 from nbray.magics.flags import did_you_mean
 from nbray.magics.jobs import Job
@@ -151,6 +152,9 @@ _COMMANDS = {
     "restart": _Command(restart, "NAME", ("--discard",)),
     "auto": _Command(auto, "on|off"),
     "debug": _Command(debug),
+    "panel": _Command(panels.panel),
+    "logs": _Command(panels.logs, "WORKER"),
+    "timeline": _Command(panels.timeline, "FILE"),
 }
 
 

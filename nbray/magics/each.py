@@ -18,6 +18,7 @@ from nbray.cells.variables import Outcome
 from nbray.exceptions import RayError
 from nbray.magics.call import Call
 from nbray.magics.flags import Flags
+from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
 from nbray.magics.shells import as_options, held_by
 from nbray.magics.status import StatusLine, summary, worth_telling
@@ -110,7 +111,7 @@ class _Sweep:
 
     def run(self, bar: Any) -> list[Reply]:
         shown = 0
-        with StopButton() as button:
+        with StopButton() as button, cancel_button("workers"):
             self.screen.hurried = lambda: button.presses > 0
             try:
                 while shown < len(self._labels):

@@ -67,6 +67,9 @@ class Job:
     def heading(self) -> str:
         return f"job {self.name} · {self.shell.name} · {self.state}"
 
+    def __repr__(self) -> str:
+        return f"<{self.heading} · {format_seconds(self.seconds)}>"
+
     def run(self) -> None:
         try:
             while not self.call.ended:

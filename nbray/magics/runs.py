@@ -13,6 +13,7 @@ from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import TaskCancelledError
 from nbray.magics.call import DEATHS, Call, Viewer
 from nbray.magics.flags import Flags
+from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
 from nbray.magics.shells import Shell, describe
 from nbray.magics.status import StatusLine, summary, worth_telling
@@ -34,7 +35,8 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
             needs = f", with {describe(shell.resources)}" if shell.resources else ""
             status.show(f"Waiting for the shell {shell.name} to start{needs}…")
 
-    reply, outcome = _attend(workspace, shell, ticket, call, screen, say_if_waiting)
+    with cancel_button(shell.name):
+        reply, outcome = _attend(workspace, shell, ticket, call, screen, say_if_waiting)
     seconds = time.monotonic() - started
     if cell.show_result and outcome.result is not None:
         workspace.variables.remember(outcome.result)

@@ -16,6 +16,11 @@ from nbray.widgets.panel import Dashboard, Message
 _docked: list[Any] = []
 
 
+class _DockedDashboard(Dashboard):
+    _tab = traitlets.Unicode().tag(sync=True)
+    """The model of its tab, which the view closes when the kernel ends."""
+
+
 class DockingDashboard(Dashboard):
     _dock = traitlets.Unicode().tag(sync=True)
 
@@ -33,9 +38,11 @@ class DockingDashboard(Dashboard):
 
         while _docked:
             _docked.pop().close()
-        dashboard = Dashboard()
+        dashboard = _DockedDashboard()
         output = {"output_type": "display_data", "data": dashboard.bundle(), "metadata": {}}
-        _docked.extend([dashboard, Sidecar(title="nbray", anchor="right", outputs=(output,))])
+        tab = Sidecar(title="nbray", anchor="right", outputs=(output,))
+        dashboard._tab = tab.model_id
+        _docked.extend([dashboard, tab])
         dashboard.expect_view()
         self._dock = "done"
         self._audience = Audience()

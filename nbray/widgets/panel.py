@@ -103,7 +103,7 @@ class Panel(anywidget.AnyWidget):
 
     def bundle(self) -> dict[str, Any]:
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        return {"text/plain": f"nbray.widgets.{type(self).__name__}()", VIEW: view}
+        return {"text/plain": f"<nbray widget: {', '.join(self.SECTIONS)}>", VIEW: view}
 
     def expect_view(self) -> None:
         pump.post(self, lambda: self._audience.expect(self._topics(self.SECTIONS), time.monotonic()))

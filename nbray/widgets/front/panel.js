@@ -51,7 +51,7 @@ function drawPanel(model, wire, panel, signal) {
   const names = model.get("_setup").sections;
   const read = (topic) => JSON.parse(model.get(`_${topic}`) || "null");
   const [header, problem, body] = [connectionHeader(names.length > 1), h("p.problem"), h("")];
-  let [frames, session, told, timer] = [[], null, null, null];
+  let [frames, session, told, timer] = [[], null, [], null];
   const onScreen = new Set();
   problem.role = "alert";
   panel.append(header.node, problem, body);
@@ -63,16 +63,17 @@ function drawPanel(model, wire, panel, signal) {
     return answer.text ?? null;
   }
 
-  function tell(force, urgent = true) {
+  function tell(force) {
     const shown = onScreen.has(panel) && !document.hidden;
     const open = frames.filter((each) => each.optional || (each.node.open && onScreen.has(each.node)));
     // Where a running cell holds messages up, a section that scrolled into view would stay stale until its end.
     const watch = signal.aborted ? [] : !wire.prompt ? names : shown ? ["connection", ...open.map((each) => each.name)] : [];
-    if (force || told !== String(watch)) wire.send({ watch }, urgent);
-    told = String(watch);
+    const urgent = watch.some((name) => !told.includes(name));
+    if (force || urgent || watch.length !== told.length) wire.send({ watch }, urgent);
+    told = watch;
   }
   function tellSoon() {
-    timer ??= setTimeout(() => ((timer = null), tell()), SETTLE);
+    timer ??= setTimeout(() => ((timer = null), signal.aborted || tell()), SETTLE);
   }
   const watcher = new IntersectionObserver((entries) => {
     for (const entry of entries) onScreen[entry.isIntersecting ? "add" : "delete"](entry.target);
@@ -103,10 +104,10 @@ function drawPanel(model, wire, panel, signal) {
   frames.forEach(({ name, also = [] }, at) => {
     for (const topic of [name, ...also]) model.on(`change:_${topic}`, () => frames[at].draw());
   });
-  model.on("change:_roll_call", () => told && tell(true, false));
-  wire.onReconnect(() => tell(true), signal);
+  model.on("change:_roll_call", () => told.length && tell(true));
+  wire.onReconnect(() => ((told = []), tell()), signal);
   document.addEventListener("visibilitychange", () => tell(), { signal });
-  window.addEventListener("pagehide", () => ((told = ""), wire.send({ watch: [] })), { signal });
+  window.addEventListener("pagehide", () => ((told = []), wire.send({ watch: [] })), { signal });
   window.addEventListener("pageshow", () => tell(), { signal });
   signal.addEventListener("abort", () => {
     watcher.disconnect();
@@ -131,6 +132,7 @@ async function render({ model, el }) {
   async function checkAlive() {
     if (await wire.alive()) return true;
     life.abort();
+    wire.undock();
     el.replaceChildren(h("p.ended", "This panel's kernel has ended. Run its cell again."));
     return false;
   }

@@ -9,7 +9,7 @@ function connect(model) {
 
   function send(message, urgent = true) {
     const content = { view, number: ++number, ...message };
-    if (control && urgent && kernel.status === "busy") {
+    if (control && urgent) {
       const header = {
         msg_id: `${view}-${number}`,
         msg_type: "nbray_widget_request",
@@ -37,6 +37,8 @@ function connect(model) {
     prompt: control || setup.route === "comm",
     /** False for a widget that was restored from a saved notebook, or whose kernel has ended. */
     alive: async () => (await model.widget_manager?.get_model?.(setup.model))?.comm_live !== false,
+    /** Closes the side bar's tab that holds this panel, if one does. */
+    undock: async () => model.get("_tab") && (await model.widget_manager.get_model(model.get("_tab"))).close(true),
     onReconnect(callback, signal) {
       const changed = (_, status) => status === "connected" && callback();
       kernel?.connectionStatusChanged?.connect(changed);

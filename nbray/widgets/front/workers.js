@@ -46,9 +46,9 @@ function workerRow(first, act) {
     current = row;
     const alive = row.state !== "dead";
     mark.update(row.state);
-    put(name, row.task_name || (row.actor ? `${row.actor}, ${row.state}` : row.state));
+    put(name, (alive && row.task_name) || dotted(row.state, row.actor || row.task_name));
     put(id, row.id);
-    put(cause, alive ? "" : `It ${row.exit_cause}`);
+    put(cause, alive ? "" : `It ${row.exit_cause.replace(/^\(pid \d+\) /, "")}`);
     put(facts, dotted(`pid ${row.pid}`, hosts.get(row.node), `${alive ? "up" : "lived"} ${duration((row.ended ?? now) - row.started)}`));
     for (const node of [gauges, stack, restart.opener]) show(node, alive);
     if (!alive) return;
