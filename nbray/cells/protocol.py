@@ -93,6 +93,7 @@ class Reply(Struct):
     files: list[str]
     """What the cell wrote on a separate server."""
     host: str
+    seconds: float
 
 
 class Started(Struct):
@@ -201,6 +202,10 @@ class AboutVariables(Struct):
 class Question(Struct):
     id: int
     body: Input | RunMagic | CellNumbers | Exists | CaughtUp | AboutVariables
+
+
+ANY_QUESTION = -1
+"""The id of an answer from a new kernel, which cannot know what its predecessor was asked."""
 
 
 class Answer(Struct):

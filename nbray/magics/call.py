@@ -54,6 +54,8 @@ class Call:
         self.button = StopButton()
         self.attended = True
         """False for a job, which has no keyboard."""
+        self.inherited = False
+        """Whether an earlier kernel made it, whose objects it may still ask for."""
         self.widget_names: Callable[[], list[str]] = list
         """The variables that the callbacks of a widget made in this call may read."""
         self.submitted = time.monotonic()
@@ -141,7 +143,7 @@ class Call:
         if self.button.presses > self._presses and not self._drained:
             self._presses = self.button.presses
             self.cancel()
-            if self._presses > 1:
+            if self._presses > 1 or self.talk.result.client.is_cut_off():
                 self._give_up = time.monotonic() + _SECOND_PRESS_GRACE
         if self._timeout and self.started and not self.timed_out and time.monotonic() - self.started > self._timeout:
             self.timed_out = True
@@ -184,6 +186,8 @@ class Call:
             case protocol.Exists():
                 return os.path.exists(body.path)
             case protocol.CaughtUp():
+                return None
+            case AboutVariables() if self.inherited:
                 return None
             case AboutVariables():
                 with self.button.raising():

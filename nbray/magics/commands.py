@@ -153,8 +153,9 @@ class NbrayMagics(Magics):
     def nbray(self, line: str) -> Any:
         """Connect to a server, and look after the notebook's shells and jobs.
 
-            %nbray connect [ADDRESS] [--discard]   use that server: nbray://HOST:PORT, or `local` for a private one
-            %nbray disconnect [--discard]          end the session, with its shells and jobs
+            %nbray connect [ADDRESS] [--discard]   use nbray://HOST:PORT, ssh://USER@HOST, a profile, or `local`
+            %nbray connect ADDRESS --session NAME  use a session that outlives the kernel, and get back what it has
+            %nbray disconnect [--end] [--discard]  end the session; a named one is only left, unless you add --end
             %nbray status                          the server and the shells
             %nbray vars                            the variables that are in a shell, and their sizes
             %nbray jobs                            the cells started with --bg
@@ -168,7 +169,7 @@ class NbrayMagics(Magics):
             %nbray timeline [FILE]                 a lane for each worker, or with FILE a Chrome trace
 
         connect, disconnect and restart refuse to destroy the only copy of a value, or a running job, unless you add
-        --discard. The server's token comes from the environment variable NBRAY_TOKEN.
+        --discard. The server's token comes from `nbray login`, or from the environment variable NBRAY_TOKEN.
         """
         from nbray.magics.control import dispatch
 

@@ -21,19 +21,36 @@ from nbray.wire.units import format_size
 _CANCEL_PATIENCE = 2.0
 
 
-def connect(extension: Extension, address: str | None = None, *, discard: bool = False) -> Any:
-    current = api.current_connection() if api.is_initialized() else None
-    if current is not None and (address is None or _canonical(address) == _canonical(current.address)):
-        return current
+def connect(
+    extension: Extension, address: str | None = None, *, session: str | None = None, discard: bool = False
+) -> Any:
+    last = api.current_connection()
+    if last is not None and address is None and (api.is_initialized() or not last.private):
+        address = None if last.private and session else last.address
+        session = session or last.session_name or None
+    if (
+        last is not None
+        and api.is_initialized()
+        and address is not None
+        and _canonical(address) == _canonical(last.address)
+        and session in (None, last.session_name, last.session)
+    ):
+        return last
     _end_session(extension, discard)
-    return api.init(address)
+    info = api.init(address, session=session)
+    if info.resumed:
+        extension.workspace()
+    return info
 
 
 def disconnect(extension: Extension, *, discard: bool = False, end: bool = False) -> None:
-    current = api.current_connection()
+    current, alive = api.current_connection(), api.is_initialized()
     _end_session(extension, discard, end)
     if current is None:
         print("Not connected.")
+    elif current.session_name and alive and not end:
+        back = shlex.join(["%nbray", "connect", current.address, "--session", current.session_name])
+        print(f"Left the session {current.session_name}, which goes on. `{back}` returns to it.")
     else:
         print("The private server has stopped." if current.private else f"Disconnected from {current.address}.")
 
@@ -142,7 +159,7 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "connect": _Command(connect, "ADDRESS", ("--discard",)),
+    "connect": _Command(connect, "ADDRESS", ("--session NAME", "--discard")),
     "disconnect": _Command(disconnect, "", ("--discard", "--end")),
     "status": _Command(status),
     "vars": _Command(variables),
@@ -166,34 +183,58 @@ def dispatch(extension: Extension, line: str) -> Any:
     if name not in _COMMANDS:
         raise UsageError(f"%nbray has no command {name!r}.{did_you_mean(name, _COMMANDS)} `%nbray?` lists them.")
     command = _COMMANDS[name]
+    values = _take_values(words, [flag.split()[0] for flag in command.flags if " " in flag])
     flags = [word for word in words if word.startswith("-")]
     arguments = [word for word in words if not word.startswith("-")]
     usage = " ".join([f"%nbray {name}", *(f"[{word}]" for word in (command.argument, *command.flags) if word)])
     for flag in flags:
         if flag.startswith("--token"):
             raise UsageError(
-                "A token would be saved with the notebook. Put it in the environment variable NBRAY_TOKEN."
+                "A token would be saved with the notebook. Use `nbray login`, or the environment variable NBRAY_TOKEN."
             )
         if flag not in command.flags:
-            raise UsageError(f"There is no flag {flag}.{did_you_mean(flag, command.flags)} The form is `{usage}`.")
+            hint = did_you_mean(flag, [each.split()[0] for each in command.flags])
+            raise UsageError(f"There is no flag {flag}.{hint} The form is `{usage}`.")
     if len(arguments) > bool(command.argument):
         raise UsageError(f"Too many words. The form is `{usage}`.")
-    return command.run(extension, *arguments, **{flag[2:]: True for flag in flags})
+    return command.run(extension, *arguments, **values, **{flag[2:]: True for flag in flags})
+
+
+def _take_values(words: list[str], flags: list[str]) -> dict[str, str]:
+    """Removes these flags, with their values, from the words."""
+    values = {}
+    for flag in flags:
+        for at in reversed([at for at, word in enumerate(words) if word.partition("=")[0] == flag]):
+            _, given, value = words.pop(at).partition("=")
+            if not given and at < len(words) and not words[at].startswith("--"):
+                value = words.pop(at)
+            if not value:
+                raise UsageError(f"{flag} needs a name, as in `{flag} thesis`.")
+            values[flag[2:]] = value
+    return values
 
 
 def _canonical(address: str) -> str:
-    from nbray.client.address import parse
+    from nbray.client import profiles
+    from nbray.client.address import SshAddress, parse
 
-    return address if address == "local" else str(parse(address))
+    if address == "local":
+        return address
+    url = parse(profiles.load(address).address if profiles.NAME.fullmatch(address) else address)
+    return url.url if isinstance(url, SshAddress) else str(url)
 
 
 def _end_session(extension: Extension, discard: bool, end_if_named: bool = False) -> None:
     workspace = extension.current_workspace()
-    if workspace and not discard and api.is_initialized() and (reason := workspace.worth_keeping(None)):
+    goes_on = workspace is not None and bool(workspace.connection.session_name) and not end_if_named
+    if workspace and goes_on:
+        workspace.succession.update()
+    elif workspace and not discard and api.is_initialized() and (reason := workspace.worth_keeping(None)):
         raise UsageError(f"This would end the session, which {reason} To end it all the same, add --discard.")
     lost = extension.close_workspace()
     api.shutdown(end_session=end_if_named)
-    _say_discarded(lost)
+    if not goes_on:
+        _say_discarded(lost)
 
 
 def _say_discarded(names: list[str]) -> None:

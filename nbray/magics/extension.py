@@ -46,12 +46,17 @@ class Extension:
 
         self._workspace = Workspace(self.shell, self.tracebacks, connection_info())
         self._introspection = self._introspection or Introspection(self.shell, self.current_workspace)
+        if self._workspace.connection.resumed:
+            self._workspace.succession.inherit()
         return self._workspace
 
     def current_workspace(self) -> "Workspace | None":
         """Never connects. Notices when `nbray.shutdown()` has ended the session."""
-        if self._workspace is not None and not self._workspace.connected() and (lost := self.close_workspace()):
-            print(f"The nbray session has ended. These variables were lost: {', '.join(lost)}.", file=sys.stderr)
+        if self._workspace is not None and not self._workspace.connected():
+            name = self._workspace.connection.session_name
+            fate = f"{name} was left. These variables went with it" if name else "has ended. These variables were lost"
+            if lost := self.close_workspace():
+                print(f"The nbray session {fate}: {', '.join(lost)}.", file=sys.stderr)
         return self._workspace
 
     def close_workspace(self) -> list[str]:
@@ -111,6 +116,7 @@ class Extension:
         if not self._cells and self._workspace is not None and (workspace := self.current_workspace()):
             with StopButton():  # the cell has ended, and there is nothing left to stop
                 workspace.variables.after_local_cell()
+                workspace.succession.update()
 
 
 class _Transformer:

@@ -34,6 +34,8 @@ class Job:
     def __init__(self, workspace: "Workspace", name: str, shell: Shell, ticket: Ticket | None, call: Call) -> None:
         self.name, self.shell, self.ticket, self.call = name, shell, ticket, call
         self.debug: Callable[[], None] | None = None
+        self.take_in: Callable[[], Outcome] | None = None
+        """For an earlier kernel's job, whose own report means nothing to this one."""
         self.done = threading.Event()
         self.reply: Reply | None = None
         self.error: BaseException | None = None
@@ -55,12 +57,16 @@ class Job:
             return "still stopping" if self.call.cancelled else "running" if self.call.started else "queued"
         if self.error is None and failed is None:
             return "finished"
+        if isinstance(self.error, ConnectionError):
+            return "disconnected"
         if failed and self.call.timed_out:
             return "timed out"
         return "cancelled" if self.call.cancelled or isinstance(self.error, TaskCancelledError) else "failed"
 
     @property
     def seconds(self) -> float:
+        if self.reply:  # which may have waited for the link, or for a kernel
+            return self.reply.seconds
         return (self._ended or time.monotonic()) - self.call.started if self.call.started else 0
 
     @property
@@ -155,12 +161,15 @@ class Jobs:
         """This shell, or every one, is gone, and nothing more will come of its jobs."""
         self.pending = [job for job in self.pending if shell not in (None, job.shell)]
 
-    def wait(self, jobs: Iterable[Job], status: StatusLine) -> None:
+    def wait(self, jobs: Iterable[Job], status: StatusLine, quietly: bool = False) -> None:
         """Wait for these jobs and those ahead of them, and take in their variables. Stop leaves them running."""
         started, wanted = time.monotonic(), list(dict.fromkeys(jobs))
         for job in list(wanted):
             ahead = self.on(job.shell.name)
             wanted += [each for each in ahead[: ahead.index(job)] if each not in wanted] if job in ahead else []
+        if quietly:
+            for job in wanted:
+                job.done.wait()
         if running := [job for job in wanted if not job.done.is_set()]:
             what = f"the job{'s' * (len(running) > 1)} {', '.join(job.name for job in running)}"
             status.show(f"Waiting for {what}…")
@@ -211,7 +220,11 @@ class Jobs:
 
     def _take_in(self, job: Job) -> None:
         workspace, notes = self._workspace, []
-        if isinstance(job.error, DEATHS):
+        if job.take_in and not isinstance(job.error, ConnectionError):
+            outcome = job.take_in()
+            job.tell_end(outcome)
+            notes = list(outcome.notes)
+        elif isinstance(job.error, DEATHS) and not job.call.inherited:
             assert isinstance(job.error, RayError)
             job.error = workspace.death_of(job.shell, job.error)
             job.tell_end(Outcome())

@@ -100,6 +100,8 @@ def _submit(
         variables.abandon(ticket)
         raise
     shell.settings = None if job else settings  # a job may be cancelled before it starts
+    if isinstance(work, Cell):
+        workspace.succession.keep(shell, ticket, talk)
     call = Call(workspace, shell.name, talk, viewer, flags.timeout)
     call.widget_names = lambda: workspace.names_in(" ".join([source, *flags.also]))
     return ticket, call

@@ -68,6 +68,9 @@ class Shells:
     def start(self, name: str, resources: Resources) -> Shell:
         options = as_options(resources) if resources else {"unconfined": True}
         handle = self._actor_class.options(**options).remote(self._front)
+        return self.adopt(name, resources, handle)
+
+    def adopt(self, name: str, resources: Resources, handle: Any) -> Shell:
         self._wanted[name] = resources
         run = handle.run.options(name="%%remote" if name == MAIN else f"%%remote --on {name}")
         shell = self._living[name] = Shell(name, resources, handle, run)

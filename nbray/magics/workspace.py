@@ -25,6 +25,7 @@ from nbray.magics.flags import Flags
 from nbray.magics.jobs import Jobs
 from nbray.magics.pacing import Allowance
 from nbray.magics.screen import Screen
+from nbray.magics.sessions import Succession
 from nbray.magics.shells import Resources, Shell, Shells, describe
 from nbray.magics.status import StatusLine, summary, worth_telling
 from nbray.magics.tracebacks import Tracebacks
@@ -51,6 +52,7 @@ class Workspace:
         self.jobs = Jobs(self)
         self.widgets = RemoteWidgets(self._deliver)
         self.variables = KernelVariables(ipython, self)
+        self.succession = Succession(self)
         self._allowance = Allowance() if self.front.jupyter else None
         self._answering: dict[tuple[int, str], Call] = {}
 

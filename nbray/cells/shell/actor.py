@@ -86,6 +86,7 @@ class RemoteShell:
         return bundle
 
     def _prepare(self, request: Request, lay_out: Any, *args: Any) -> BaseException | None:
+        self._began = time.monotonic()
         self._set_parent(request.parent_id)
         if request.folder and request.folder != working_directory():
             with contextlib.suppress(OSError):
@@ -133,7 +134,8 @@ class RemoteShell:
             failed = Failed(type(error).__name__, message_of(error), pickles_of(error), lines, shown)
         folder = working_directory() if request.folder else None
         files = self._files.written() if self._files else []
-        return Reply(report, failed, settings, None if folder == request.folder else folder, files, self._host)
+        moved = None if folder == request.folder else folder
+        return Reply(report, failed, settings, moved, files, self._host, time.monotonic() - self._began)
 
     def _set_parent(self, parent_id: str) -> None:
         if self._ipython.front.jupyter:
@@ -142,7 +144,7 @@ class RemoteShell:
     def _explain(self, error: BaseException) -> None:
         self._variables.explain(error)
         separate = not self._ipython.front.private
-        add_advice(error, lambda path: separate and self._channel.ask(protocol.Exists(path)))
+        add_advice(error, lambda path: separate and self._channel.consult(protocol.Exists(path)))
 
 
 @cache

@@ -9,11 +9,13 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from nbray.api.conversation import caller
-from nbray.cells.protocol import AboutVariables, Answer, CaughtUp, Question, Text
+from nbray.cells.protocol import ANY_QUESTION, AboutVariables, Answer, CaughtUp, Question, Text
 from nbray.cells.variables import Ask
+from nbray.exceptions import GetTimeoutError
 from nbray.wire.errors import unpack_exception
 
 _BACKLOG = 1000
+_PATIENCE = 10.0
 _MOST_UNSHOWN = 1_000_000
 _WEIGHT_OF_A_DISPLAY = 500
 
@@ -32,6 +34,7 @@ class Channel:
         self._asking = threading.RLock()
         self._ids = itertools.count()
         self._unshown = 0
+        self._alone = False
 
     @contextmanager
     def open(self) -> Iterator[None]:
@@ -39,7 +42,7 @@ class Channel:
         line = caller()
         line.shielded().__enter__()  # never left: leaving would raise a late interrupt, and lose the reply
         with line.redirect_output(self._print), line.redirect_bars(line.send):
-            self._line, self._unshown = line, 0
+            self._line, self._unshown, self._alone = line, 0, False
             while self._backlog:
                 line.send(self._backlog.popleft())
             try:
@@ -61,7 +64,7 @@ class Channel:
             line.send(event)
             self._count(_WEIGHT_OF_A_DISPLAY)
 
-    def ask(self, body: Any) -> Any:
+    def ask(self, body: Any, timeout: float | None = None) -> Any:
         with self._asking:
             line = self._line
             if line is None or os.getpid() != self._pid:
@@ -70,17 +73,26 @@ class Channel:
             line.flush_output()
             line.send(question)
             while True:
-                message = line.receive()
+                message = line.receive(timeout)
+                self._alone = False
                 if isinstance(message, Question):
                     assert isinstance(message.body, AboutVariables)
                     answer = Answer(message.id, self.serve(message.body.question))
                     line.flush_output()
                     line.send(answer)
-                elif message.id == question.id:  # any other answers a question whose asker was interrupted
+                elif message.id in (question.id, ANY_QUESTION):  # any other was for an asker who gave up
                     break
         if message.error is not None:
             raise unpack_exception(message.error).with_traceback(None)
         return message.value
+
+    def consult(self, body: Any) -> Any:
+        """For what the cell can do without, since it must run on while the laptop is closed. None if no one answers."""
+        try:
+            return self.ask(body, 0 if self._alone else _PATIENCE)
+        except (GetTimeoutError, EOFError):
+            self._alone = True
+            return None
 
     def ask_about_variables(self, question: Any) -> Any:
         return self.ask(AboutVariables(question))
@@ -102,6 +114,6 @@ class Channel:
         if self._unshown > _MOST_UNSHOWN and self._asking.acquire(blocking=False):
             try:
                 self._unshown = 0
-                self.ask(CaughtUp())
+                self.consult(CaughtUp())
             finally:
                 self._asking.release()

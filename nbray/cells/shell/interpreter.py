@@ -201,7 +201,7 @@ class Interpreter(InteractiveShell):
             if isinstance(error, SystemExit) and options.get("exception_only"):
                 # IPython goes on to warn "To exit: ...", and will again when the kernel raises the error.
                 self._showwarning, warnings.showwarning = warnings.showwarning, lambda *_, **__: None
-            self.compile._filename_map.update(self.channel.ask(protocol.CellNumbers()))
+            self.compile._filename_map.update(self.channel.consult(protocol.CellNumbers()) or {})
         super().showtraceback(exc_tuple, *args, **options)
 
     def set_last_error(self, error: BaseException) -> None:

@@ -21,9 +21,20 @@ Every ticket ends in exactly one of `receive`, `abandon` or `lose`, and one shel
 they were made. A local cell is wrapped in `awaited`, `before_local_cell` and `after_local_cell`.
 """
 
+from nbray.cells.variables.inheritance import Heirloom
 from nbray.cells.variables.interface import Ask, Outcome, Row, Transport, VariableError
 from nbray.cells.variables.kernel import KernelVariables
 from nbray.cells.variables.shell import ShellVariables
 from nbray.cells.variables.tickets import Ticket
 
-__all__ = ["Ask", "KernelVariables", "Outcome", "Row", "ShellVariables", "Ticket", "Transport", "VariableError"]
+__all__ = [
+    "Ask",
+    "Heirloom",
+    "KernelVariables",
+    "Outcome",
+    "Row",
+    "ShellVariables",
+    "Ticket",
+    "Transport",
+    "VariableError",
+]

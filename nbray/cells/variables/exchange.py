@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
+from nbray.cells.variables.inheritance import Bequest
 from nbray.cells.variables.interface import Transport, count
 from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
@@ -43,7 +45,8 @@ class Exchange:
         """What the notebook has assigned to libraries' modules and classes."""
         self.small: dict[str, tuple[str, Any]] = {}
         """The values without a uid that have crossed, and the last shell that had each."""
-        self._serials = itertools.count()
+        self.bequest = Bequest(directory)
+        self._serials = itertools.count(time.time_ns())  # A shell may have served an earlier kernel.
         self._held_back = set[str]()
 
     def new_peer(self) -> Peer:
@@ -174,7 +177,7 @@ class Exchange:
             peer = self.peers[ticket.shell]
             peer.ambient.forget_all()
             peer.modules = self.new_peer().modules
-            self._directory.released[ticket.shell] += ticket.request.released if ticket.request else ()
+            self._directory.released[ticket.shell] += getattr(ticket.request, "released", ())
 
     def absorb(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
         """Apply a report, and return its values. Without `all_values`, the first may be a placeholder."""
@@ -247,6 +250,8 @@ class Exchange:
                 return  # The module has an object of its own here.
         for place in (self._ipython.user_ns, *(job.bound for job in later)):
             attachments.bind(place, name, value)
+        if not self._transport.private:
+            self.bequest.bound(name, ticket.shell, value)
 
     def _versions(self, ticket: Ticket, report: Report, conflicts: dict[str, set[Uid]]) -> dict[Uid, Any]:
         directory, roots = self._directory, {ticket.roots[name] for name in conflicts}

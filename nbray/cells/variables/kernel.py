@@ -19,6 +19,7 @@ from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.gather import Gathering, local_reach
 from nbray.cells.variables.heap import Heap, ancestors
 from nbray.cells.variables.importing import catch_up
+from nbray.cells.variables.inheritance import Heirloom, Inventory
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
 from nbray.cells.variables.messages import Call, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
@@ -40,6 +41,7 @@ class KernelVariables:
         self._directory = Directory(self._heap)
         self._arrivals = Arrivals(ipython, self._directory, transport)
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
+        self.bequest = self._exchange.bequest
         self._calling = threading.RLock()
         self._inputs_seen = 0
         self._remote_imports: list[str] = []
@@ -59,6 +61,7 @@ class KernelVariables:
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
         outcome, self._last_source = Outcome(), source
+        self.bequest.read_locally(source)
         for job in self._exchange.jobs():
             job.rebound |= of_cell(source).binds
         while self._arrivals.placeholders:
@@ -168,6 +171,15 @@ class KernelVariables:
         except BaseException:
             self.abandon(ticket)
             raise
+
+    def inherit(
+        self, shell: str, heirlooms: dict[str, Heirloom], serials: list[int], writes: Iterable[str], job: str
+    ) -> Ticket:
+        """For a shell of an earlier kernel's: a job that binds its variables. The request is for `serve`."""
+        ticket = self.send(shell, "", job=job)
+        ticket.names = Names(writes=frozenset(heirlooms).union(writes))
+        ticket.request = Inventory(ticket.request, heirlooms, serials)
+        return ticket
 
     def detach(self, ticket: Ticket, job: str) -> None:
         """The kernel stops waiting for this cell, which becomes a job."""

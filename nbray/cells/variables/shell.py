@@ -14,6 +14,7 @@ from nbray.cells.variables import ambient, attachments, figures, memory, modules
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
+from nbray.cells.variables.inheritance import Estate, Inventory
 from nbray.cells.variables.interface import Ask, VariableError
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
@@ -61,6 +62,7 @@ class ShellVariables:
         self._outlines: dict[Uid, Record] = {}
         self._jobs: dict[int, dict[str, Any]] = {}
         """What each job that the kernel has not yet received has bound."""
+        self._estate = Estate()
         self._orders = itertools.count(1)
         self._calling = threading.RLock()
         self._run: _Run | None = None
@@ -227,6 +229,7 @@ class ShellVariables:
         parcel = self._versions(run, scan, shipment.changed) if update.job else None
         if update.job:
             self._jobs.setdefault(update.serial, {}).update(changes)
+        self._estate.note(self._heap, update.serial, changes)
         run.working.update(scan.records)
         dropped, run.dropped = run.dropped, []
         deleted = [name for name, value in changes.items() if value is MISSING]
@@ -277,6 +280,8 @@ class ShellVariables:
         """Answer `Transport.ask` or `tell`. It may run user code, which prints and can be interrupted."""
         if type(question) is Release:
             return self._release(question.uids)
+        if type(question) is Inventory:
+            return self._inventory(question)
         if type(question) is Export:
             return self._export(question)
         update, outer = question.message if type(question) is Call else question, self._run
@@ -287,6 +292,16 @@ class ShellVariables:
             return self._report(self._run, update.working, None if outer is None else _names_in(update), answer)
         finally:
             self._run = outer
+
+    def _inventory(self, inventory: Inventory) -> Report:
+        values = self._estate.gather(self._heap, inventory)
+        self._start(inventory.update, None)
+        run, self._run = self._run, None
+        assert run is not None
+        self._namespace.update(values)
+        report = self._report(run, (), None, [])
+        self._release(list(self._heap.entries.keys() - run.working))
+        return report
 
     def _merge(self, run: _Run, update: Update) -> list[Any]:
         """An update in the middle of a cell, whose own bindings are newer than any that the kernel knows."""

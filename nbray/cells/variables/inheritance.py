@@ -1,0 +1,116 @@
+"""How the variables that were last bound remotely pass to the session's next kernel.
+
+A kernel keeps a list of them on the server. Its successor gives the list to each shell, which reports those names as
+if a cell had just bound them, together with what was bound by the cells whose reports the old kernel never took in.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from nbray.cells.names import of_cell
+from nbray.cells.variables.directory import Directory
+from nbray.cells.variables.heap import Heap, ancestors, closure
+from nbray.cells.variables.messages import Link, Uid, Update
+from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.scan import Scan
+
+
+class Heirloom(NamedTuple):
+    name: str
+    """In the kernel that listed it."""
+    shell: str
+    uid: Uid | None
+    precious: bool
+    """Whether it is data, and not a small constant, an import or a definition."""
+    used: bool
+    """Whether a local cell has read the kernel's copy, and so perhaps changed it, since the shell last saw it."""
+
+
+class Inventory(NamedTuple):
+    """Asks a shell for a report that binds these variables, and to drop all else."""
+
+    update: Update
+    heirlooms: Mapping[str, Heirloom]
+    """By the name that each is to have."""
+    serials: list[int]
+    """Of the cells that no kernel has taken in."""
+
+
+def _is_variable(name: str) -> bool:
+    return name.isidentifier() and not name.startswith("_nbray")
+
+
+def _mark(heap: Heap, value: Any) -> Any:
+    """Enough to know the value again, without keeping a large one alive."""
+    return value if (entry := heap.find(value)) is None else Link(entry.uid)
+
+
+class Bequest:
+    """The kernel's side."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._bound: dict[str, tuple[str, Any]] = {}
+        self._used = set[str]()
+
+    def bound(self, name: str, shell: str, value: Any) -> None:
+        if _is_variable(name):
+            self._bound[name] = shell, _mark(self._directory.heap, value)
+            self._used.discard(name)
+
+    def read_locally(self, source: str) -> None:
+        if self._bound:
+            self._used |= self._bound.keys() & of_cell(source).reads
+
+    def sent(self, names: Iterable[str]) -> None:
+        self._used.difference_update(names)
+
+    def heirlooms(self, several_shells: bool) -> list[Heirloom]:
+        directory, heap, found = self._directory, self._directory.heap, []
+        for name, (shell, mark) in list(self._bound.items()):
+            value = heap.namespace.get(name, MISSING)
+            if value is MISSING or (_mark(heap, value) != mark if type(mark) is Link else value is not mark):
+                del self._bound[name]
+            elif type(mark) is not Link:
+                found.append(Heirloom(name, shell, None, False, False))
+            else:  # it may have been changed since, in another shell
+                parts = closure([mark.uid], directory.parts) if several_shells else [mark.uid]
+                if sources := set.intersection(*map(directory.sources, parts)):
+                    record = directory.nodes[mark.uid].record
+                    data = not record.definition and record.type != "builtins:module"
+                    source = shell if shell in sources else min(sources)
+                    found.append(Heirloom(name, source, mark.uid, data, data and name in self._used))
+        return found
+
+
+class Estate:
+    """A shell's side: what its cells have bound, each with the serial of the cell."""
+
+    def __init__(self) -> None:
+        self._bound: dict[str, tuple[int, Any]] = {}
+
+    def note(self, heap: Heap, serial: int, changes: Mapping[str, Any]) -> None:
+        self._bound |= {name: (serial, _mark(heap, value)) for name, value in changes.items() if _is_variable(name)}
+
+    def gather(self, heap: Heap, inventory: Inventory) -> dict[str, Any]:
+        """Read before the inventory's update is applied. From now on, every object counts as unknown to the kernel."""
+        marks = {
+            name: self._bound.get(heirloom.name, (0, MISSING))[1] if heirloom.uid is None else Link(heirloom.uid)
+            for name, heirloom in inventory.heirlooms.items()
+        }
+        marks |= {name: mark for name, (serial, mark) in self._bound.items() if serial in inventory.serials}
+        values = {
+            name: heap.entries[mark.uid].value if type(mark) is Link else mark
+            for name, mark in marks.items()
+            if mark is not MISSING and (type(mark) is not Link or heap.has(mark.uid))
+        }
+        if foreign := [uid for uid, entry in heap.entries.items() if entry.foreign]:  # stand-ins that lead nowhere now
+            scan = Scan(heap)
+            scan.follow(mark.uid for mark in marks.values() if type(mark) is Link)
+            broken = {Link(uid) for uid in ancestors(foreign, scan.records.values())}
+            values = {
+                name: values[name] for name in values if type(marks[name]) is not Link or marks[name] not in broken
+            }
+        for entry in heap.entries.values():
+            entry.digest = b"unknown"
+        return values
