@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.measure import SYSTEMS, WORKLOADS
 from benchmarks.ray_sandbox import ray_sandbox
-from benchmarks.report import figure_table, target_table
+from benchmarks.report import figure_table, growth_table, speedup_table, target_table
 
 ROOT = Path(__file__).parent.parent
 TIME_LIMIT = 900
@@ -79,7 +79,8 @@ def main():
         found = defaultdict(list)
         succeeded &= all(measure(system, batch, options.rounds, found) for batch in [workloads] + [[]] * more_starts)
         figures[system] = {name: found[name] for name in options.workloads if name in found}
-    print(figure_table(figures), target_table(figures), sep="\n\n")
+    tables = (table(figures) for table in (figure_table, speedup_table, growth_table, target_table))
+    print(*filter(None, tables), sep="\n\n")
     if options.json:
         options.json.write_text(json.dumps(figures, indent=1))
     return 0 if succeeded else 1

@@ -35,3 +35,29 @@ class Counter:
     def add(self):
         self.count += 1
         return self.count
+
+
+def total(*numbers):
+    return sum(numbers)
+
+
+def numbers(count):
+    for number in range(count):  # noqa: UP028 (Ray sends values into a generator, which a range refuses)
+        yield number
+
+
+def summary(value):
+    """Something that depends on every page of the value's data, and is cheap beside moving it."""
+    if isinstance(value, bytes):
+        return sum(value[:: PAGE * 8])
+    if isinstance(value, list):
+        return len(value), value[-1]
+    if hasattr(value, "estimators_"):
+        return float(value.predict([[0.5] * 4])[0])
+    if hasattr(value, "columns"):
+        return len(value), str(value["text"][len(value) - 1]), touch(value["number"].to_numpy())
+    return float(value[..., ::PAGE].max()), float(value[::PAGE].max())
+
+
+def look_and_return(value):
+    return summary(value), value

@@ -9,10 +9,24 @@ import time
 from contextlib import closing, suppress
 from itertools import islice
 
-from benchmarks import cells, datasets, jobs, mapping, pressure  # noqa: F401 (they register their workloads)
+from benchmarks import cells, datasets, jobs, mapping, patterns, pressure, values  # noqa: F401 (they register their workloads)
 from benchmarks.systems import SYSTEMS, Unsupported
 from benchmarks.timing import check
 from benchmarks.workloads import WORKLOADS
+
+PATIENCE = 4.0
+"""Seconds. A workload that has taken this long gets no further rounds."""
+
+
+def some_rounds(figures, rounds):
+    """The first warms up and is dropped, unless it took so long that a cold start cannot matter."""
+    kept, start = [], time.perf_counter()
+    for figure in islice(figures, rounds + 1):
+        kept.append(figure)
+        taken = time.perf_counter() - start
+        if taken > PATIENCE * (1 if len(kept) > 1 else 3):
+            break
+    return kept[1:] or kept
 
 
 def main(output, name, rounds, *workloads):
@@ -27,7 +41,7 @@ def main(output, name, rounds, *workloads):
             record("start", [time.perf_counter() - start])
         for workload in workloads:
             with suppress(Unsupported), closing(WORKLOADS[workload].rounds(system)) as figures:
-                record(workload, list(islice(figures, 1, int(rounds) + 1)))
+                record(workload, some_rounds(figures, int(rounds)))
 
 
 if __name__ == "__main__":

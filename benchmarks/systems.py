@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import contextmanager
 from functools import cache, partial
+from urllib.parse import urlsplit
 
 WORKERS = 2
 
@@ -22,6 +23,8 @@ class Unsupported(Exception):
 class System:
     counts_bytes = False
     """Whether all that the caller sends crosses the loopback interface, where it can be counted."""
+    grows = True
+    """Whether it is worth the time to run it at ten times the size."""
 
     def submit(self, function, *args):
         """Returns a handle. Handles from `submit` and `put` may be arguments."""
@@ -42,6 +45,10 @@ class System:
     def put(self, value):
         raise Unsupported
 
+    def argument(self, value):
+        """The way in which this system's guide passes data to one task."""
+        return value
+
     def actor_method(self, cls, name):
         """Makes an actor, and returns a function that calls its method and returns a handle."""
         raise Unsupported
@@ -56,6 +63,7 @@ class System:
 
 class RayApi(System):
     def __init__(self, api):
+        self.api = api
         self.get = self.get_calls = api.get
         self.put = api.put
         self._remote = cache(api.remote)
@@ -79,16 +87,23 @@ class Nbray(RayApi):
 
 
 class Dask(System):
-    def __init__(self, client):
-        self._client = client
+    def __init__(self, client, direct):
+        self._client, self._direct = client, direct
         self.submit = partial(client.submit, pure=False)
-        self.put = partial(client.scatter, direct=True, hash=False)
-        self.get = partial(client.gather, direct=True)
+        self.put = partial(client.scatter, direct=direct, hash=False)
+        self.get = partial(client.gather, direct=direct)
+
+    def argument(self, value):
+        if isinstance(value, bytes) and len(value) < 1000:
+            return value
+        return self.put([value])[0]  # alone, a list would be scattered item by item
 
     def map(self, function, items):
         return self._client.gather(self._client.map(function, items, pure=False))
 
     def actor_method(self, cls, name):
+        if not self._direct:  # its actors are called only at their worker's own address
+            raise Unsupported
         actor = self._client.submit(cls, actor=True, pure=False).result()
         return lambda: getattr(actor, name)()
 
@@ -153,14 +168,27 @@ def nbray_local():
 
 
 @contextmanager
-def nbray_served(*flags):
+def _distant(port, far):
+    """The port, or one that leads to it with a delay."""
+    if not far:
+        yield port
+        return
+    with _running("benchmarks.delay", port, stdout=subprocess.PIPE) as proxy:
+        yield int(proxy.stdout.readline())
+
+
+@contextmanager
+def nbray_served(*flags, far=False):
     os.environ["NBRAY_TOKEN"] = secrets.token_hex(16)
     with _running("nbray", "serve", "--port", 0, "--num-cpus", WORKERS, *flags, stdout=subprocess.PIPE) as server:
         import nbray
 
-        with nbray.init(server.stdout.readline().strip()):
+        url = server.stdout.readline().strip()
+        port = urlsplit(url).port
+        with _distant(port, far) as near, nbray.init(url.replace(f":{port}", f":{near}")):
             system = Nbray(nbray)
             system.counts_bytes = not flags  # Ray's own processes chat on loopback too
+            system.grows = not (flags or far)
             yield system
 
 
@@ -173,7 +201,7 @@ def ray_local():
 
 
 @contextmanager
-def ray_client():
+def ray_client(far=False):
     port, client_port = _free_ports(2)
     flags = [f"--num-cpus={WORKERS}", f"--port={port}", f"--ray-client-server-port={client_port}"]
     with _running("ray.scripts.scripts", "start", "--head", "--block", "--include-dashboard=false", *flags) as head:
@@ -184,17 +212,21 @@ def ray_client():
             if head.poll() is not None:
                 raise RuntimeError("ray start failed")
             time.sleep(0.02)
-        with ray.init(f"ray://127.0.0.1:{client_port}"):
+        with _distant(client_port, far) as near, ray.init(f"ray://127.0.0.1:{near}"):
             yield RayApi(ray)
 
 
 @contextmanager
-def dask():
-    from distributed import Client
+def dask(far=False):
+    from distributed import Client, LocalCluster
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with Client(n_workers=WORKERS, threads_per_worker=1, **options) as client:
-        yield Dask(client)
+    with (
+        LocalCluster(n_workers=WORKERS, threads_per_worker=1, **options) as cluster,
+        _distant(urlsplit(cluster.scheduler_address).port, far) as near,
+        Client(f"tcp://127.0.0.1:{near}" if far else cluster, direct_to_workers=not far) as client,
+    ):
+        yield Dask(client, direct=not far)
 
 
 @contextmanager
@@ -208,9 +240,13 @@ def ipyparallel():
 SYSTEMS = {
     "nbray": nbray_local,
     "nbray-grpc": nbray_served,
+    "nbray-tls": partial(nbray_served, "--tls"),
+    "nbray-far": partial(nbray_served, far=True),
     "nbray-on-ray": partial(nbray_served, "--ray", "local"),
     "ray": ray_local,
     "ray-client": ray_client,
     "dask": dask,
     "ipyparallel": ipyparallel,
+    "ray-client-far": partial(ray_client, far=True),
+    "dask-far": partial(dask, far=True),
 }

@@ -3,12 +3,17 @@
 The first round warms up and is dropped. To add a workload, write one here, in `cells`, or in a module like them.
 """
 
+import subprocess
+import sys
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from pathlib import Path
 
 from benchmarks import jobs
-from benchmarks.systems import WORKERS, System
+from benchmarks.systems import WORKERS, Nbray, System, Unsupported
 from benchmarks.timing import check, latency, rates, timed
 
 TRANSFER = 256 << 20
@@ -33,6 +38,36 @@ def workload(title, unit):
     return register
 
 
+TENFOLD = "-10x"
+
+
+def register_sized(name, title, size, seconds):
+    """Registers `seconds(system, size)`, a generator, at that size and at ten times it. Only nbray runs the second."""
+
+    def rounds(factor, system):
+        if factor > 1 and not (isinstance(system, Nbray) and system.grows):
+            raise Unsupported
+        return (1000 * taken for taken in seconds(system, size * factor))
+
+    WORKLOADS[name] = Workload(title, "ms", partial(rounds, 1))
+    WORKLOADS[name + TENFOLD] = Workload(f"{title}, ten times over", "ms", partial(rounds, 10))
+
+
+def sized(title, size):
+    """For a function of the system and the size that returns the action to time."""
+
+    def register(prepare):
+        def seconds(system, size):
+            action = prepare(system, size)
+            while True:
+                yield timed(action)[0]
+
+        register_sized(prepare.__name__.replace("_", "-"), title, size, seconds)
+        return prepare
+
+    return register
+
+
 @workload("idle memory, caller included", "MB")
 def memory(system):
     """Proportional set sizes where the platform has them, so that shared pages count once."""
@@ -45,6 +80,53 @@ def memory(system):
         processes = [p for p in (caller, *caller.children(recursive=True)) if p.status() != psutil.STATUS_ZOMBIE]
         sizes = [process.memory_full_info() for process in processes]
         yield sum(getattr(size, "pss", size.uss) for size in sizes) / 1e6
+
+
+@workload("an idle server and its workers", "% of a core")
+def idle(system):
+    import psutil
+
+    if not isinstance(system, Nbray) or not system.grows:
+        raise Unsupported
+    processes = psutil.Process().children(recursive=True)
+
+    def used():
+        """Linux counts nanoseconds here, where `cpu_times` has only hundredths of a second."""
+        files = [file for process in processes for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat")]
+        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+    while True:
+        before = used()
+        time.sleep(2)
+        yield (used() - before) / 2 * 100
+
+
+def _in_a_fresh_process(system, set_up, statement):
+    """Milliseconds. It must leave no thread or process running."""
+    if not isinstance(system, Nbray) or not system.api.api.connection_info().private:
+        raise Unsupported
+    script = f"""
+import os, threading, time
+{set_up}
+threads, start = threading.active_count(), time.perf_counter()
+{statement}
+print(1000 * (time.perf_counter() - start))
+import psutil
+assert threading.active_count() == threads and not psutil.Process().children()
+"""
+    while True:
+        yield float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+@workload("`import nbray`", "ms")
+def import_time(system):
+    return _in_a_fresh_process(system, "", "import nbray")
+
+
+@workload("`%load_ext nbray`", "ms")
+def load_ext(system):
+    set_up = "import IPython; shell = IPython.InteractiveShell.instance()"
+    return _in_a_fresh_process(system, set_up, "shell.run_line_magic('load_ext', 'nbray')")
 
 
 @workload("task round trip", "ms")
