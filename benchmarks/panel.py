@@ -8,13 +8,14 @@ import tempfile
 import time
 from statistics import median
 
+import psutil
 from playwright.sync_api import expect
 
 from tests.widgets.lab import Lab, busiest_second
 
 SETUP = """
 %load_ext nbray
-import time, nbray
+import os, time, nbray
 nbray.init(num_cpus=2)
 
 @nbray.remote
@@ -65,7 +66,7 @@ def updates(notebook):
 
 def cancel(notebook):
     notebook.start("nbray.wait([sleep.remote()]); stopped = time.time()")
-    expect(notebook.side_bar.get_by_role("button", name="running sleep")).to_be_visible()
+    expect(notebook.side_bar.locator(".nbray-task").get_by_role("button", name="running sleep")).to_be_visible()
     clicked = notebook.side_bar.get_by_role("button", name="Cancel sleep").evaluate("b => (b.click(), Date.now())")
     notebook.finish()
     print(
@@ -89,17 +90,30 @@ def flood(notebook):
     print(f"The kernel's messages, of every type, in its busiest second: {busiest}")
 
 
-def throughput(notebook, rounds):
-    rates = {"collapse": [], "expand": []}
-    for round in range(rounds):
-        for side_bar in sorted(rates, reverse=round % 2):
+def cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def throughput(notebook, pairs):
+    """On a busy machine, the CPU time that the same work takes is steadier than its rate."""
+    kernel = psutil.Process(notebook.value("os.getpid()"))
+    ours = {kernel, *kernel.children(recursive=True)}
+    front = set(psutil.Process().children(recursive=True)) - ours
+    runs = {"collapse": [], "expand": []}
+    for pair in range(pairs):
+        for side_bar in sorted(runs, reverse=pair % 2):
             notebook.page.evaluate(f"jupyterapp.shell.{side_bar}Right()")
-            time.sleep(1)
-            rates[side_bar].append(notebook.value("rate(50_000)"))
-    closed, open = rates.values()
-    costs = sorted(1 - with_panel / without for without, with_panel in zip(closed, open, strict=True))
-    print(f"Empty tasks a second: {median(closed):,.0f} with the panel closed, {median(open):,.0f} with it open")
-    print(f"Its cost in {rounds} pairs: median {median(costs):.1%}, from {costs[0]:.1%} to {costs[-1]:.1%}")
+            time.sleep(0.7)
+            front = {process for process in front if process.is_running()}
+            before = cpu_seconds(ours), cpu_seconds(front)
+            rate = notebook.value("rate(50_000)")
+            runs[side_bar].append((rate, cpu_seconds(ours) - before[0], cpu_seconds(front) - before[1]))
+    titles = ["Empty tasks a second", "CPU seconds of the kernel, server and workers", "... of JupyterLab and Chromium"]
+    for at, title in enumerate(titles):
+        closed, open = ([run[at] for run in each] for each in runs.values())
+        print(f"{title}: {median(closed):,.2f} with the panel closed, {median(open):,.2f} with it open")
+    costs = sorted(1 - open[0] / closed[0] for closed, open in zip(*runs.values(), strict=True))
+    print(f"Throughput lost in {pairs} pairs: median {median(costs):.1%}, from {costs[0]:.1%} to {costs[-1]:.1%}")
 
 
 if __name__ == "__main__":

@@ -87,9 +87,10 @@ def _task_events(task: TaskRow, lane: Event | None, source: Event, now: float) -
     ]:
         if end > start:
             yield _slice(name, "phase", lane, start, end)
-    yield _slice(f"submit {task.name}", "submit", source, submitted, submitted)
-    yield {"ph": "s", "cat": "submit", **identity, **source, "ts": round(submitted * 1e6)}
-    yield {"ph": "f", "bp": "e", "cat": "submit", **identity, **lane, "ts": round(started * 1e6)}
+    # DevTools ties an arrow only to slices of its own category.
+    yield _slice(f"submit {task.name}", "phase", source, submitted, submitted)
+    yield {"ph": "s", "cat": "phase", **identity, **source, "ts": round(submitted * 1e6)}
+    yield {"ph": "f", "bp": "e", "cat": "phase", **identity, **lane, "ts": round(started * 1e6)}
 
 
 def _moment(given: float | datetime | None, default: float) -> float:

@@ -1,40 +1,39 @@
-"""The timeline's file, as Chromium's own trace viewer reads it."""
+"""The timeline's file, as the Performance panel of Chromium's DevTools reads it."""
 
+import json
 import time
 
 import nbray
 
-IMPORT = """text => {
-    const model = new tr.Model();
-    new tr.importer.Import(model, new tr.importer.ImportOptions()).importTraces([text]);
-    const threads = model.getAllThreads();
+PARSE = """async events => {
+    const {TraceModel, Handlers} = await import("./models/trace/trace.js");
+    const model = TraceModel.Model.createWithAllHandlers();
+    await model.parse(events);
+    const data = model.parsedTrace(0).data ?? model.parsedTrace(0);
+    const tree = node => [node.entry.name, ...node.children.map(tree)];
     return {
-        warnings: model.importWarnings.map(warning => warning.message),
-        slices: threads.flatMap(t => t.sliceGroup.slices.map(s => [t.name, s.parentSlice?.title ?? null, s.title])),
-        queued: threads.flatMap(t => t.asyncSliceGroup.slices.map(s => s.title)),
-        arrows: model.flowEvents.map(flow => [flow.startSlice?.title, flow.endSlice?.title]),
+        threads: Handlers.Threads.threadsInTrace(data).map(thread => [thread.name, [...thread.tree.roots].map(tree)]),
+        arrows: data.Flows.flows.map(flow => flow.map(event => event.name)),
     };
 }"""
 
 
-def test_chromium_reads_the_trace_with_its_phases_spans_and_arrows(lab, private, tmp_path):
+def test_devtools_reads_the_trace_with_its_phases_spans_and_arrows(lab, tmp_path):
     @nbray.remote
     def step(previous):
         with nbray.profile("decode"):
             time.sleep(0.01)
         return bytes(200_000)
 
-    private()
-    nbray.get(step.remote(step.remote(None)))
-    nbray.timeline(tmp_path / "trace.json")
+    nbray.shutdown()
+    with nbray.init("local", num_cpus=1):
+        nbray.get(step.remote(step.remote(None)))
+        nbray.timeline(tmp_path / "trace.json")
     with lab.browser.new_context() as context:
-        viewer = context.new_page()
-        viewer.goto("chrome://tracing")
-        viewer.wait_for_function("() => window.tr?.importer?.Import !== undefined")
-        read = viewer.evaluate(IMPORT, (tmp_path / "trace.json").read_text())
-    assert read["warnings"] == [] and read["queued"] == ["step", "step"]
-    nesting = {(parent, name) for thread, parent, name in read["slices"] if thread.startswith("worker")}
-    phases = {("step", phase) for phase in ("fetch arguments", "run", "store results")}
-    assert nesting == {(None, "step"), *phases, ("run", "decode")}
-    assert [start for start, _ in read["arrows"]] == ["submit step"] * 2
-    assert all(end in ("step", "fetch arguments") for _, end in read["arrows"])
+        devtools = context.new_page()
+        devtools.goto("devtools://devtools/bundled/devtools_app.html")
+        read = devtools.evaluate(PARSE, json.loads((tmp_path / "trace.json").read_text()))
+    threads = {name.split()[0]: slices for name, slices in read["threads"]}
+    assert threads["client"] == [["submit step"]] * 2
+    assert threads["worker"] == [["step", ["fetch arguments"], ["run", ["decode"]], ["store results"]]] * 2
+    assert read["arrows"] == [["submit step", "fetch arguments"]] * 2
