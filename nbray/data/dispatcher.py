@@ -130,6 +130,10 @@ class Dispatcher:
     async def heartbeat(self, id: int) -> None:
         self._find(id)
 
+    async def caught_up(self, id: int) -> None:
+        if found := self._find(id):
+            found[1].replaying = False
+
     async def deliver(self, id: int, parcels: list[Parcel]) -> bool:
         """Returns when there is room for more. False tells the worker to stop."""
         if not (found := self._find(id)):

@@ -15,6 +15,9 @@ from nbray.exceptions import WorkerCrashedError
 MOST_CRASHES = 6
 """In a row, at one place."""
 
+MOST_REPLAYS = 50
+"""Deaths in a row on the way back to that place. That part has run before, so the pipeline is hardly to blame."""
+
 _SAMPLES = 12
 _STARVED = 0.1
 """The share of its time that a loop spends waiting, from which the producers are the bottleneck."""
@@ -36,6 +39,8 @@ class Worker:
     place: tuple[str, int] | None = None
     """Its node and pid, once it runs."""
     split: Split | None = None
+    replaying: bool = False
+    """Whether it is still skipping what its split had delivered."""
     elements: int = 0
     silence: float = 0.0
 
@@ -82,7 +87,8 @@ class Job:
         if parcels and worker.split is not None:
             self.outlet.add(parcels)
             worker.split.delivered += parcels[0].length
-            worker.split.crashes = 0
+            worker.split.crashes = worker.split.replays = 0
+            worker.replaying = False
             worker.elements += sum(parcel.length for parcel in parcels)
 
     def finish_split(self, worker: Worker, leftovers: list[Leftover], seconds: float) -> None:
@@ -95,6 +101,7 @@ class Job:
         self._failed_starts = 0
         sharing = 1 if self.request.mode == "parallel_epochs" else len(self.workers)
         worker.split = worker.source.next(worker.id, sharing)
+        worker.replaying = bool(worker.split and worker.split.delivered)
         if worker.source.done:
             for other in [other for other in self.workers.values() if other.source is worker.source]:
                 del self.workers[other.id]
@@ -102,14 +109,17 @@ class Job:
                     self.dismissed.append(other)
 
     def crashed(self, worker: Worker, cause: str) -> None:
-        if worker.split is not None:
-            worker.split.crashes += 1
-            hopeless, where = worker.split.crashes >= MOST_CRASHES, f"at the same place in {worker.split}"
-        else:
+        if (split := worker.split) is None:
             self._failed_starts += worker.place is None
-            hopeless, where = self._failed_starts >= MOST_CRASHES * len(self.workers), "before it began"
-        if hopeless:
-            message = f"A worker of {self.request.dataset} died {MOST_CRASHES} times {where}. The last time: {cause}"
+            times, limit, where = self._failed_starts, MOST_CRASHES * len(self.workers), "before it began"
+        elif worker.replaying:
+            split.replays += 1
+            times, limit, where = split.replays, MOST_REPLAYS, f"while it ran {split} again"
+        else:
+            split.crashes += 1
+            times, limit, where = split.crashes, MOST_CRASHES, f"at the same place in {split}"
+        if times >= limit:
+            message = f"A worker of {self.request.dataset} died {times} times {where}. The last time: {cause}"
             self.fail(End(WorkerCrashedError(message)))
         else:
             self._replace(worker)

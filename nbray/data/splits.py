@@ -55,7 +55,8 @@ class Split:
     """The batch stages whose input ends here."""
     delivered: int = 0
     crashes: int = 0
-    """Since it last delivered."""
+    replays: int = 0
+    """Deaths since it last delivered: beyond that point, and on the way back to it."""
 
     def __str__(self) -> str:
         what = f"items {self.start} to {self.stop - 1}" if self.start < self.stop else "the last, short batches"

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from itertools import islice
 from time import monotonic
@@ -87,7 +87,11 @@ class _Producer:
         for leftover in split.carried:
             carried[leftover.stage] += api.get(leftover.ref)
         try:
-            self._gather(islice(self._pipeline.run_split(split, carried, keep), split.delivered, None))
+            stream = self._pipeline.run_split(split, carried, keep)
+            if split.delivered:
+                deque(islice(stream, split.delivered), maxlen=0)
+                api.get(self._dispatcher.caught_up.remote(self._id))
+            self._gather(stream)
         except _Dismissed:
             raise
         except Exception as error:  # the user's pipeline

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbray import data
-from nbray.data.job import MOST_CRASHES, Job
+from nbray.data.job import MOST_CRASHES, MOST_REPLAYS, Job
 from nbray.data.messages import Parcel, Request
 from nbray.data.splits import Leftover
 
@@ -122,6 +122,20 @@ def test_an_epoch_does_not_end_while_a_silent_consumer_has_elements_in_hand():
     assert job.take("alive", 1) is None
     job.leave("dead")
     assert job.take("alive", 1).parcels == parcels
+
+
+def test_deaths_on_the_way_back_to_a_place_are_not_blamed_on_it():
+    request = Request(None, "", "", data.range(100)._pipeline.outline(), "distributed_epoch", 1, None, 1000)
+    job = Job(1, request, count().__next__, Random(0), patience=30)
+    deaths = 0
+    while job.workers:
+        (worker,) = job.workers.values()
+        job.assign(worker)
+        if not deaths:
+            job.deliver(worker, [Parcel([0], 0, 1, 10)])
+        job.crashed(worker, "killed")
+        deaths += 1
+    assert deaths == 1 + MOST_REPLAYS
 
 
 def test_a_silent_worker_is_replaced_and_its_split_goes_on():
