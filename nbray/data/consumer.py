@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from nbray import api
+from nbray.api.inbox import Inbox
 from nbray.data import service
 from nbray.data.messages import HEARTBEAT, End, Reply, Request
 from nbray.data.worker import produce
@@ -50,7 +51,7 @@ class _Feed:
         self._waiting: tuple[float, float | None] = 0.0, None
         """Seconds for which the loop has waited, and since when it is waiting now."""
         self._wanted = SimpleQueue[int]()
-        self._fetched = SimpleQueue[list[Any] | End]()
+        self._fetched = Inbox(subscription.pipeline.client)
         self._closed = threading.Event()
         self._produce = api.remote(produce).options(
             name=f"dataset {subscription.request.name or subscription.request.dataset}",
@@ -158,7 +159,7 @@ class _Feed:
         now, (count, given_at) = monotonic(), self._given_last
         self._share = max(1, min(int(count * _SHARE_SECONDS / max(now - given_at, 1e-6)), 8 * count))
         self._waiting = self._waited, now
-        items = self._fetched.get()
+        items: list[Any] | End = self._fetched.get()
         if items == End() and self._subscription.request.name and not self._closed.is_set():
             self._want()  # that answer is old, and another consumer may have given elements back since
             items = self._fetched.get()

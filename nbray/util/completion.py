@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nbray import api
 from nbray.api.connection import connected
+from nbray.api.inbox import Inbox
 from nbray.exceptions import GetTimeoutError
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ def as_completed(refs: Iterable[api.ObjectRef[T]], timeout: float | None = None)
     deadline = None if timeout is None else time.monotonic() + timeout
     ready, pending = api.wait(unique, num_returns=len(unique), timeout=0)
     # A loop over `wait` would take time in the square of their number.
-    finished = SimpleQueue[api.ObjectRef[T]]()
+    finished = Inbox(connected())
     for ref in ready:
         finished.put(ref)
     for ref in pending:
@@ -36,14 +36,10 @@ def as_completed(refs: Iterable[api.ObjectRef[T]], timeout: float | None = None)
     return _drain(finished, len(unique), deadline)
 
 
-def _drain(finished: SimpleQueue[T], count: int, deadline: float | None) -> Iterator[T]:
+def _drain(finished: Inbox, count: int, deadline: float | None) -> Iterator[Any]:
     for left in range(count, 0, -1):
-        if not finished.empty():
-            yield finished.get()
-            continue
         try:
-            with connected().blocking():
-                arrived = [finished.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))]
-        except Empty:
+            ref = finished.get(None if deadline is None else max(0, deadline - time.monotonic()))
+        except IndexError:
             raise GetTimeoutError(f"{left:,} of {count:,} refs are not finished in time. The work goes on.") from None
-        yield arrived.pop()
+        yield ref

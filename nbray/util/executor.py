@@ -4,7 +4,7 @@ import concurrent.futures
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from types import TracebackType
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from nbray import api
 from nbray.api.connection import connected
+from nbray.api.inbox import Inbox
 from nbray.api.options import whole
 from nbray.client import context
 from nbray.client.client import Client
@@ -21,22 +22,24 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def waiting() -> AbstractContextManager[object]:
-    """A task gives back its CPU inside this, so that the tasks that it waits for can run."""
-    return context.client.blocking() if context.client else nullcontext()
-
-
 class _Future(concurrent.futures.Future[R]):
-    def _unless_done(self) -> AbstractContextManager[object]:
-        return nullcontext() if self.done() else waiting()
+    """In a task, waiting for it gives back the CPU."""
+
+    def wait(self, timeout: float | None) -> float | None:
+        """Returns what is left of the timeout."""
+        if self.done() or context.worker is None:
+            return timeout
+        inbox = Inbox(connected())
+        self.add_done_callback(inbox.put)
+        with suppress(IndexError):
+            inbox.get(None if timeout is None else max(0, timeout))
+        return 0
 
     def result(self, timeout: float | None = None) -> R:
-        with self._unless_done():
-            return super().result(timeout)
+        return super().result(self.wait(timeout))
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        with self._unless_done():
-            return super().exception(timeout)
+        return super().exception(self.wait(timeout))
 
 
 class _Call(NamedTuple):
@@ -164,7 +167,11 @@ class Executor(concurrent.futures.Executor):
             self._cancel_queued()
         if wait:
             try:
-                with waiting(), self._changed:
+                with self._changed:
+                    futures = [*self._sent, *[call.future for call in self._queue]]
+                for future in futures:
+                    future.wait(None)
+                with self._changed:
                     self._changed.wait_for(lambda: not self._sent and not self._queue)
             except KeyboardInterrupt:
                 self.abort()

@@ -9,7 +9,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,8 +17,9 @@ from joblib import register_parallel_backend
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase
 
 from nbray import api
+from nbray.api.connection import connected
 from nbray.util import calls
-from nbray.util.executor import Executor, waiting
+from nbray.util.executor import Executor
 from nbray.wire.serialization import INLINE_LIMIT, serialize
 
 _SCALARS = frozenset({type(None), bool, int, float, complex})
@@ -104,7 +105,13 @@ class _Batch:
 
 class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     default_n_jobs = -1
-    supports_retrieve_callback = True
+    supports_timeout = True
+
+    @property
+    def supports_retrieve_callback(self) -> bool:
+        """With it joblib polls, and on Ray a task that polls keeps the CPU that its calls need."""
+        holds_cpu = "CPU" in api.get_runtime_context().get_assigned_resources()
+        return not (holds_cpu and api.connection_info().engine == "ray")
 
     def __init__(self, nesting_level: int | None = None, **options: Any) -> None:
         super().__init__(nesting_level=nesting_level)
@@ -142,8 +149,11 @@ class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     def retrieve_result_callback(self, out: Future[Any]) -> Any:
         return out.result()
 
+    def retrieve_result(self, out: Future[Any], timeout: float | None = None) -> Any:
+        return out.result(timeout)
+
     def retrieval_context(self) -> AbstractContextManager[object]:
-        return waiting()
+        return connected().blocking() if self.supports_retrieve_callback else nullcontext()
 
     def stop_call(self) -> None:
         self._large.clear()  # the caller may change an argument before its next call

@@ -138,6 +138,11 @@ def test_a_second_job_runs_while_the_first_is_paused():
     assert len(list(islice(training, 2000))) == 2000
 
 
+def test_a_task_that_holds_every_cpu_can_read_a_dataset():
+    read = nbray.remote(num_cpus=2)(lambda: sorted(data.range(100).distribute(SHARED)))
+    assert nbray.get(read.remote()) == list(range(100))
+
+
 def test_tasks_that_name_one_job_share_its_elements():
     @nbray.remote(num_cpus=0)
     def consume():

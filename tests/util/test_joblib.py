@@ -68,6 +68,15 @@ def test_an_error_stops_the_other_calls():
         Parallel()(delayed(id)(threading.Lock() if x == 20 else x) for x in range(30))
 
 
+def test_it_works_in_a_task_that_holds_every_cpu():
+    @nbray.remote(num_cpus=2)
+    def parent():
+        register_nbray()
+        return Parallel(backend="nbray", n_jobs=2)(delayed(abs)(-x) for x in range(20))
+
+    assert nbray.get(parent.remote()) == list(range(20))
+
+
 def test_options_reach_the_tasks():
     with parallel_config(backend="nbray", num_cpus=2):
         (resources,) = Parallel()([delayed(lambda: nbray.get_runtime_context().get_assigned_resources())()])
