@@ -14,7 +14,7 @@ lab: .venv/.lab
 test: .venv/.test bytecode
 	$(BIN)/pytest
 
-test-slow: .venv/.test .venv/.peers .venv/.torch bytecode
+test-slow: .venv/.test .venv/.lint .venv/.peers .venv/.torch bytecode
 	$(BIN)/pytest -m slow
 
 lint: .venv/.test .venv/.lint

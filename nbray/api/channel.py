@@ -14,7 +14,6 @@ from nbray.api.decorator import remote
 from nbray.api.objects import cancel, get
 from nbray.client import context
 from nbray.client.refs import ObjectRef
-from nbray.client.shared_memory import SharedMemory
 from nbray.exceptions import ChannelClosedError, GetTimeoutError
 from nbray.wire import signals
 from nbray.wire.framing import encode
@@ -42,8 +41,7 @@ class _End:
             ClaimChannel(ref.id, writing, task), tuple[int, Place, list[str]]
         )
         role, slot, paths = claim
-        assert isinstance(client.blobs, SharedMemory)
-        self.slot, self.offset = client.blobs.open(slot)
+        self.slot, self.offset = client.blobs.open(slot)  # type: ignore[attr-defined]
         self.own = os.open(paths[role], os.O_RDWR | os.O_NONBLOCK)
         self.others = [os.open(path, os.O_RDWR) for path in (paths[1:] if writing else paths[:1])]
         for fd in (self.slot, self.own, *self.others):
@@ -177,7 +175,7 @@ class Channel:
         run = context.worker and context.worker.placement
         task = run.spec.id if run and run.actor is None else 0
         end = self._ends.get(writing)
-        if not isinstance(self._ref.client.blobs, SharedMemory):
+        if context.worker is None and not self._ref.client.info.private:
             end = end or remote(_Proxy).remote(self)
         elif end is None or end.task != task:
             end = _End(self._ref, writing, task)

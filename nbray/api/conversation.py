@@ -26,7 +26,7 @@ class Conversation:
     value = nbray.get(talk.result)
     """
 
-    def __init__(self, target: ActorMethod | RemoteFunction[Any], /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, target: ActorMethod | RemoteFunction[..., Any], /, *args: Any, **kwargs: Any) -> None:
         generator: ObjectRefGenerator[Any] = target._converse(args, kwargs)
         self._stream = generator.stream
         self.result: ObjectRef[Any] = generator.completed()

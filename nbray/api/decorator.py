@@ -2,20 +2,30 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from nbray.api.actors import ActorClass
 from nbray.api.functions import RemoteFunction
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, target: type[T], /) -> ActorClass[T]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, target: Callable[P, T], /) -> RemoteFunction[P, T]: ...
 
 
 @overload
 def remote(target: type[T], /) -> ActorClass[T]: ...  # type: ignore[overload-overlap]
 @overload
-def remote(target: Callable[..., T], /) -> RemoteFunction[T]: ...
+def remote(target: Callable[P, T], /) -> RemoteFunction[P, T]: ...
 @overload
-def remote(**options: Any) -> Callable[[Any], Any]: ...
+def remote(*, num_returns: int | str, **options: Any) -> Callable[[Callable[P, Any]], RemoteFunction[P, Any]]: ...
+@overload
+def remote(**options: Any) -> _Decorator: ...
 
 
 def remote(target: Any = None, /, **options: Any) -> Any:

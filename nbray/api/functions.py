@@ -4,21 +4,23 @@ import inspect
 from collections.abc import Callable
 from copy import copy
 from functools import update_wrapper
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
 
 from nbray.api import options, runtime_env
 from nbray.api.arguments import Signature, shape_of
 from nbray.api.connection import connected
 from nbray.api.exports import Export
 from nbray.api.submit import submit
+from nbray.api.typed import TypedCalls
 
+P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class RemoteFunction(Generic[R]):
+class RemoteFunction(TypedCalls[P, R]):
     """What `@nbray.remote` makes of a function."""
 
-    def __init__(self, function: Callable[..., R], given: options.Given) -> None:
+    def __init__(self, function: Callable[P, R], given: options.Given) -> None:
         update_wrapper(self, function, updated=())
         name = getattr(function, "__name__", None) or type(function).__name__
         self._function = function
@@ -37,16 +39,18 @@ class RemoteFunction(Generic[R]):
                 f"{self._name} is 'async def', which only an actor's methods can be. Wrap it in asyncio.run."
             )
 
-    def options(self, **given: Any) -> "RemoteFunction[R]":
+    def options(self, **given: Any) -> "RemoteFunction[P, Any]":
         """The same function with other options: `train.options(num_gpus=1).remote(data)`."""
         other = copy(self)
         other._configure(given)
         return other
 
-    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Starts a task, and returns the ref of its result at once."""
-        self._signature.check(args, kwargs)
-        return submit(connected(), self._export, self._name, "", self._options, args, kwargs, self._env)
+    if not TYPE_CHECKING:
+
+        def remote(self, /, *args: Any, **kwargs: Any) -> Any:
+            """Starts a task, and returns the ref of its result at once."""
+            self._signature.check(args, kwargs)
+            return submit(connected(), self._export, self._name, "", self._options, args, kwargs, self._env)
 
     def _converse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._signature.check(args, kwargs)

@@ -1,19 +1,15 @@
-"""Large values on the server's own machine: written into its arena, and read through copy-on-write mappings.
-
-A page of such a mapping that the reader has not written follows the arena. So the blob stays pinned until the mapping
-is gone, here and in every child that was forked with it.
-"""
+"""Large values on the server's own machine: written straight into its store, and read from there."""
 
 import mmap
 import os
-import threading
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import BinaryIO
 
 from nbray.client.buffers import empty_buffer
 from nbray.client.client import Client
+from nbray.client.mappings import Mappings
 from nbray.exceptions import ObjectLostError, ObjectStoreFullError
 from nbray.wire import chunks
 from nbray.wire.messages import Allocate, Pin, Seal, Unpin
@@ -22,96 +18,76 @@ from nbray.wire.records import Blob, Place
 MAP_FROM = 1 << 20
 """A smaller blob is copied."""
 
-MOST_MAPPINGS = 128
-"""Each mapping keeps a descriptor open."""
-
-_mappings: set[weakref.ref[mmap.mmap]] = set()
-"""Not a WeakSet, whose callback is Python code, in which an interrupt would be swallowed."""
+_STEP = 64 << 20
+"""A copy holds the GIL, so a long one is made in steps."""
 
 
 class SharedMemory:
     def __init__(self, arena: int) -> None:
         self._arena = arena
         os.set_inheritable(arena, False)
+        self._mappings = Mappings(arena)
+        self._whole = memoryview(b"")
 
     def close(self) -> None:
         if self._arena >= 0:
-            arena, self._arena = self._arena, -1
+            arena, self._arena, self._whole = self._arena, -1, memoryview(b"")
+            self._mappings.close()
             os.close(arena)
 
     def open(self, place: Place) -> tuple[int, int]:
         """A descriptor for the caller to close, and the offset at which the blob starts."""
         return (os.dup(self._arena), place) if isinstance(place, int) else (os.open(place, os.O_RDWR), 0)
 
-    @contextmanager
-    def _opened(self, place: Place, kind: type[Exception]) -> Iterator[tuple[int, int]]:
-        try:
-            fd, start = self.open(place)
-            try:
-                yield fd, start
-            finally:
-                os.close(fd)
-        except OSError as error:
-            raise kind(f"{place if isinstance(place, str) else 'The object store'} failed: {error.strerror}.") from None
+    def _window(self, start: int, size: int) -> memoryview:
+        """Through one lasting mapping, which is twice as fast as pwrite once its pages have been touched."""
+        if start + size > len(self._whole):
+            self._whole = memoryview(mmap.mmap(self._arena, 0))
+        return self._whole[start : start + size]
 
     def write(self, client: Client, blob: Blob, pieces: list[chunks.Piece]) -> None:
-        with self._opened(client.ask(Allocate(blob), Place), ObjectStoreFullError) as (fd, start):
+        place: Place = client.ask(Allocate(blob), Place)
+        if isinstance(place, int):
+            window = self._window(place, chunks.extent(blob.sizes))
             for offset, piece in pieces:
-                while piece:
-                    written = os.pwrite(fd, piece, start + offset)
-                    offset, piece = offset + written, piece[written:]
+                _copy(piece, window[offset : offset + len(piece)])
+        else:
+            with _spill_file(place, "r+b", ObjectStoreFullError) as file:
+                for offset, piece in pieces:
+                    file.seek(offset)
+                    file.write(piece)
         client.send(Seal(blob.id))
 
     def read(self, client: Client, blob: Blob) -> list[memoryview]:
-        size = chunks.extent(blob.sizes)
-        pin = Pin(blob.id)
+        size, pin = chunks.extent(blob.sizes), Pin(blob.id)
         mapped = False
         try:
             reply: tuple[Place, bool] = client.ask(pin, tuple[Place, bool])
             place, may_map = reply
-            with self._opened(place, ObjectLostError) as (fd, start):
-                if may_map and size >= MAP_FROM and len(_mappings) < MOST_MAPPINGS:
-                    mapping = mmap.mmap(fd, size, access=mmap.ACCESS_COPY, offset=start)
-                    _mappings.add(weakref.ref(mapping, _mappings.discard))
-                    client.holds.after(mapping, partial(client.send_quietly, Unpin(pin.request)))
-                    mapped = True
-                    return chunks.split(memoryview(mapping), blob.sizes)
-                copy, filled = empty_buffer(size), 0
-                while filled < size:
-                    if not (count := os.preadv(fd, [copy[filled:]], start + filled)):
+            if isinstance(place, str):
+                with _spill_file(place, "rb", ObjectLostError) as file:
+                    if file.readinto(data := empty_buffer(size)) != size:  # type: ignore[attr-defined]
                         raise ObjectLostError(f"The spill file {place} was cut short while it was being read.")
-                    filled += count
-                return chunks.split(copy, blob.sizes)
+            elif may_map and size >= MAP_FROM and self._mappings.has_room:
+                data = self._mappings.open(client.holds, place, size, partial(client.send_quietly, Unpin(pin.request)))
+                mapped = True
+            else:
+                _copy(self._window(place, size), data := empty_buffer(size))
+            return chunks.split(data, blob.sizes)
         finally:
             if not mapped:
-                try:
-                    client.send_quietly(Unpin(pin.request))
-                except KeyboardInterrupt:  # a second Unpin does no harm
-                    client.send_quietly(Unpin(pin.request))
-                    raise
+                client.send_quietly(Unpin(pin.request))
 
 
-class _Fork(threading.local):
-    """Keeps the parent's mappings until a forked child, which has one end of a pipe, has exited or called exec."""
-
-    pipe: tuple[int, int] | None = None
-
-    def before(self) -> None:
-        self.kept = [mapping for known in list(_mappings) if (mapping := known()) is not None]
-        self.pipe = os.pipe() if self.kept else None
-
-    def in_parent(self) -> None:
-        kept, self.kept = self.kept, []
-        if self.pipe is not None:
-            os.close(self.pipe[1])
-            threading.Thread(target=_keep_until_closed, args=(self.pipe[0], kept), daemon=True).start()
+def _copy(source: memoryview, target: memoryview) -> None:
+    for at in range(0, len(source), _STEP):
+        target[at : at + _STEP] = source[at : at + _STEP]
 
 
-def _keep_until_closed(pipe: int, kept: list[mmap.mmap]) -> None:
-    os.read(pipe, 1)
-    os.close(pipe)
-    kept.clear()
-
-
-_fork = _Fork()
-os.register_at_fork(before=_fork.before, after_in_parent=_fork.in_parent)
+@contextmanager
+def _spill_file(path: str, mode: str, failure: type[Exception]) -> Iterator[BinaryIO]:
+    try:
+        with open(path, mode) as file:
+            yield file  # type: ignore[misc]
+    except OSError as error:
+        raise failure(f"The spill file {path} cannot be used: {error.strerror}.") from None

@@ -10,17 +10,25 @@ PAGE = mmap.ALLOCATIONGRANULARITY
 
 
 class Arena:
-    """A file that grows as needed. The lowest room that fits is used first: reused pages are several times faster."""
+    """A sparse file. The lowest room that fits is used first: reused pages are several times faster."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int) -> None:
         if sys.platform == "linux":
             self.fd = os.memfd_create("nbray-store")
         else:
             with tempfile.TemporaryFile() as file:
                 self.fd = os.dup(file.fileno())
         self.size = 0
+        """The end of the last page that is, or was, in use."""
+        self._extend(capacity)
         self._holes: list[tuple[int, int]] = []
         """Sorted starts and ends, no two adjacent."""
+
+    def _extend(self, length: int) -> None:
+        """The file never gets shorter, since other processes have it mapped."""
+        os.ftruncate(self.fd, self.rounded(length))
+        self._mapping = mmap.mmap(self.fd, 0)
+        self.memory = memoryview(self._mapping)
 
     @staticmethod
     def rounded(size: int) -> int:
@@ -34,9 +42,9 @@ class Arena:
                 break
         else:
             start = self.size
-        if start + size > self.size:
-            self.size = start + size
-            os.ftruncate(self.fd, self.size)
+        self.size = max(self.size, start + size)
+        if self.size > len(self.memory):  # through holes that are too small to use
+            self._extend(2 * self.size)
         return start
 
     def free(self, start: int, size: int) -> None:
@@ -51,11 +59,9 @@ class Arena:
         self._holes[first:last] = [(start, end)]
 
     def trim(self) -> None:
-        """Gives the free pages back to the system."""
-        if self._holes and self._holes[-1][1] == self.size:
-            self.size = self._holes.pop()[0]
-            os.ftruncate(self.fd, self.size)
+        """Gives the free pages back to the system. Elsewhere than on Linux they are a file's, which it can page out."""
         if sys.platform == "linux":
             for start, end in self._holes:
-                with mmap.mmap(self.fd, end - start, offset=start) as hole:
-                    hole.madvise(mmap.MADV_REMOVE)
+                self._mapping.madvise(mmap.MADV_REMOVE, start, end - start)
+        if self._holes and self._holes[-1][1] == self.size:
+            self.size = self._holes.pop()[0]

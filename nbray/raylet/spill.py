@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import count, repeat, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,23 +28,15 @@ class Stamp(NamedTuple):
     modified: int
 
 
-def pieces(fd: int, start: int, size: int) -> Iterator[memoryview]:
-    """One buffer serves every piece, so that it stays in the processor's cache."""
-    buffer = memoryview(bytearray(min(size, CHUNK_SIZE)))
-    done = 0
-    while done < size and (read := os.preadv(fd, [buffer[: size - done]], start + done)):
-        yield buffer[:read]
-        done += read
+def pieces(memory: memoryview) -> Iterator[memoryview]:
+    """Each is small enough to stay in the processor's cache between its copy and its checksum."""
+    return (memory[at : at + CHUNK_SIZE] for at in range(0, len(memory), CHUNK_SIZE))
 
 
-def checksum(fd: int, start: int, size: int, copy_to: tuple[int, int] | None = None) -> int:
-    """Of a stretch of a file, which is also written to a descriptor at an offset if one is given."""
-    digest, done = xxhash.xxh3_128(), 0
-    for piece in pieces(fd, start, size):
+def checksum(pieces: Iterable[memoryview]) -> int:
+    digest = xxhash.xxh3_128()
+    for piece in pieces:
         digest.update(piece)
-        while copy_to and piece:
-            written = os.pwrite(copy_to[0], piece, copy_to[1] + done)
-            piece, done = piece[written:], done + written
     return digest.intdigest()
 
 
@@ -73,23 +65,26 @@ class SpillFile:
         """Whether it looks as it did when its checksum last held."""
         return self._stamp is not None and self._stamp == self._read_stamp()
 
-    def _using(self, mode: str, action: Callable[[int], int]) -> int:
-        with open(self.path, mode, buffering=0) as file:
-            return action(file.fileno())
+    def _scan(self, into: memoryview | None) -> int:
+        """The checksum of the file as it is now."""
+        with open(self.path, "rb") as file:
+            places = pieces(into) if into else repeat(memoryview(bytearray(CHUNK_SIZE)))
+            return checksum(takewhile(len, (place[: file.readinto(place)] for place in places)))
 
-    def fill_from(self, arena: int, offset: int) -> None:
-        self.checksum = self._using("wb", lambda fd: checksum(arena, offset, self.size, (fd, 0)))
+    def fill_from(self, memory: memoryview) -> None:
+        with open(self.path, "r+b") as file:
+            self.checksum = checksum(piece[: file.write(piece)] for piece in pieces(memory))
         self._stamp = self._read_stamp()
 
     def seal(self) -> None:
         """For a file that its writer has filled."""
-        self.checksum = self._using("rb", lambda fd: checksum(fd, 0, self.size))
+        self.checksum = self._scan(None)
         self._stamp = self._read_stamp()
 
-    def verify(self, copy_to: tuple[int, int] | None = None) -> None:
+    def verify(self, into: memoryview | None = None) -> None:
         stamp = self._read_stamp()
         try:
-            found = self._using("rb", lambda fd: checksum(fd, 0, self.size, copy_to))
+            found = self._scan(into)
         except FileNotFoundError:
             raise ObjectLostError(f"its spill file {self.path} has been deleted") from None
         except OSError as error:

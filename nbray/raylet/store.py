@@ -5,7 +5,6 @@ no room can be made (it is larger than the store, or the rest is pinned) is writ
 """
 
 import asyncio
-import os
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -48,7 +47,7 @@ class Entry:
 
 class Store:
     def __init__(self, capacity: int, folder: Path, collect_garbage: Callable[[], None]) -> None:
-        self.arena = Arena()
+        self.arena = Arena(capacity)
         self.capacity = capacity
         self.used = 0
         self.spilled = 0
@@ -72,6 +71,10 @@ class Store:
         if entry := self.entries.get(id):
             return entry
         raise ObjectLostError("The object was freed while it was being read or written.")
+
+    def _memory(self, entry: Entry) -> memoryview:
+        assert entry.offset is not None
+        return self.arena.memory[entry.offset : entry.offset + entry.size]
 
     # Writing.
 
@@ -109,8 +112,8 @@ class Store:
         try:
             if entry.offset is None and entry.file is not None:
                 entry.file.write(offset, chunk)
-            elif os.pwrite(self.arena.fd, chunk, (entry.offset or 0) + offset) != len(chunk):
-                raise OSError("it ran out of memory")
+            else:
+                self._memory(entry)[offset : offset + len(chunk)] = chunk
         except OSError as error:
             raise ObjectLostError(f"The server could not store the upload: {error.strerror or error}.") from None
 
@@ -177,7 +180,7 @@ class Store:
             has_room = await self._make_room(entry)
         except OSError:  # nothing more can be spilled, but this one can still be read where it is
             has_room = False
-        await asyncio.to_thread(file.verify, (self.arena.fd, entry.offset or 0) if has_room else None)
+        await asyncio.to_thread(file.verify, self._memory(entry) if has_room else None)
 
     async def read(self, id: ObjectId, offset: int, size: int) -> bytes:
         entry = self.find(id)
@@ -189,7 +192,7 @@ class Store:
             entry.was_read = True
             if size and entry.offset is None and entry.file is not None:
                 return await asyncio.to_thread(entry.file.read, offset, size)
-            return os.pread(self.arena.fd, size, (entry.offset or 0) + offset)
+            return bytes(self._memory(entry)[offset : offset + size]) if size else b""
         except OSError as error:
             raise ObjectLostError(f"The object's spill file cannot be read: {error.strerror}.") from None
         finally:
@@ -203,7 +206,7 @@ class Store:
                 await asyncio.shield(entry.busy)
             if entry.offset is None:
                 return entry.file.checksum if entry.file else None
-            return await asyncio.to_thread(spill.checksum, self.arena.fd, entry.offset, entry.size)
+            return await asyncio.to_thread(spill.checksum, spill.pieces(self._memory(entry)))
         finally:
             self.unpin(entry)
 
@@ -233,7 +236,7 @@ class Store:
         try:
             if entry.file is None or not entry.file.untouched:
                 self._free_file(entry)
-                await asyncio.to_thread(self._create_file(entry).fill_from, self.arena.fd, entry.offset or 0)
+                await asyncio.to_thread(self._create_file(entry).fill_from, self._memory(entry))
             if entry.pins == 1:  # no reader has come meanwhile
                 self._free_memory(entry)
         except OSError:

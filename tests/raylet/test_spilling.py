@@ -121,6 +121,18 @@ def test_an_array_survives_in_a_forked_child_after_its_parent_has_dropped_it(pri
     assert child.exitcode == 0
 
 
+@pytest.mark.parametrize("written", [False, True])
+def test_a_value_that_lies_where_an_earlier_one_was_read_arrives_whole(private, written):
+    private()
+    for value in range(6):
+        array = nbray.get(nbray.put(block(value, 4 - value % 2)))
+        assert is_block(array, value, 4 - value % 2)
+        if written:
+            array[len(array) // 3] = -1
+        del array
+        wait_until(lambda: nbray.available_resources() == nbray.cluster_resources())
+
+
 def test_held_results_use_up_neither_the_store_nor_descriptors(private):
     private(object_store_memory="1GB")
     before = psutil.Process().num_fds()
@@ -156,7 +168,7 @@ def test_free_pages_go_back_to_the_system(private):
 
 def is_arena(fd):
     path = f"/proc/self/fd/{fd}"
-    return os.path.exists(path) and "nbray-store" in os.readlink(path) and os.stat(path).st_size > 100 * MB
+    return os.path.exists(path) and "nbray-store" in os.readlink(path) and os.stat(path).st_blocks > 100 * MB // 512
 
 
 @pytest.mark.parametrize("damage, cause", [(delete, "deleted"), (corrupt, "corrupt"), (truncate, "corrupt")])

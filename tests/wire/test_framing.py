@@ -32,7 +32,7 @@ def test_what_is_not_the_protocol_is_refused(data):
 @seeded
 @given(st.lists(st.tuples(st.booleans(), st.integers(1, 5 * PAGE)), max_size=60))
 def test_the_arena_never_hands_out_a_page_twice_and_takes_them_all_back(steps):
-    arena, held = Arena(), []
+    arena, held = Arena(4 * PAGE), []
     for allocating, size in steps:
         if allocating or not held:
             held.append((arena.allocate(size), size))
