@@ -70,13 +70,15 @@ CELL = """
     import subprocess, sys
     from IPython import InteractiveShell
     shell = InteractiveShell.instance()
-    with subprocess.Popen([sys.prefix + "/bin/nbray", "serve", "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+    command = [sys.prefix + "/bin/nbray", "serve", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             shell.run_cell("%load_ext nbray\\nimport nbray, os\\nnumbers = [1]").raise_error()
             for address in ("local", server.stdout.readline()):
                 shell.run_cell(f"%nbray connect {address}").raise_error()
                 shell.run_cell("%%remote\\nnumbers.append(os.getpid())").raise_error()
-            shell.run_cell("nbray.widgets.Dashboard(); nbray.shutdown()\\nprint(len({*numbers, os.getpid()}))").raise_error()
+            shell.run_cell("nbray.widgets.Dashboard(); nbray.shutdown()").raise_error()
+            shell.run_cell("print(len({*numbers, os.getpid()}))")
         finally:
             server.terminate()
 """

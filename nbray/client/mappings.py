@@ -1,8 +1,8 @@
 """Copy-on-write mappings of the arena, and how long each lives.
 
-A page of such a mapping that the reader has not written follows the arena. So its blob stays pinned until the last array
-on it is gone, here and in every child that was forked with it. Faulting a new mapping in costs more than a copy would,
-so one that was never written is kept, and serves the next blob that lies in the same place.
+A page of such a mapping that the reader has not written follows the arena. So its blob stays pinned until the last
+array on it is gone, here and in every child that was forked with it. Faulting a new mapping in costs more than a copy
+would, so one that was never written is kept, and serves the next blob that lies in the same place.
 """
 
 import mmap
