@@ -69,7 +69,7 @@ def main(notebook):
                 number += 1
                 show_code(cell.source, number)
                 reply = client.execute_interactive(cell.source, output_hook=show_output, allow_stdin=False)
-                if reply["content"]["status"] != "ok":
+                if reply["content"]["status"] != "ok" and "raises-exception" not in cell.metadata.get("tags", ()):
                     sys.exit(f"Cell {number} of {notebook} failed.")
             click.echo()
     finally:

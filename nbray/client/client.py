@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from nbray.client import context
 from nbray.client.console import Console
@@ -174,7 +175,7 @@ class Client:
             # If its class cannot be imported here, the error is a plain RayTaskError with the traceback's text.
             with suppress(Exception):
                 cause = self.unpack(failure.cause)
-        return to_exception(failure, cause)
+        return to_exception(replace(failure, message=self.console.with_source(failure.message)), cause)
 
     def value_of(self, ref: ObjectRef[T]) -> T:
         """The ref must be ready."""

@@ -1,5 +1,7 @@
 """Shows what tasks print under the notebook cell that submitted them."""
 
+import linecache
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +12,7 @@ from nbray.client.bars import Bars
 from nbray.wire.messages import Bar, Output
 
 _MOST_CELLS = 1000
+_BARE_FRAME = re.compile(r'^  File "(.+)", line (\d+)(,? in .*)$(?!\n    )', re.MULTILINE)
 
 
 class _Cell(NamedTuple):
@@ -59,6 +62,16 @@ class Console:
     def origin_of(self, number: int) -> int:
         return next((origin for origin, cell in reversed(list(self._cells.items())) if cell.number == number), -1)
 
+    def with_source(self, traceback: str) -> str:
+        """Names the cells in a worker's traceback, and adds their lines, which only this side has."""
+
+        def fill(frame: re.Match[str]) -> str:
+            label = self._shell and self._shell.compile.format_code_name(frame[1])
+            source = linecache.getline(frame[1], int(frame[2])).strip()
+            return f"  {' '.join(label)}, line {frame[2]}{frame[3]}\n    {source}" if label else frame[0]
+
+        return _BARE_FRAME.sub(fill, traceback)
+
     def notice(self, text: str) -> None:
         """A line of nbray's own, under the current cell."""
         self._show(Output(0, self.origin, "stderr", f"nbray: {text}\n"))
@@ -76,7 +89,7 @@ class Console:
                 cell.context.run(self._bars.update, message.state)
             else:
                 stream = getattr(sys if origin == self.origin else cell, message.stream)
-                cell.context.run(stream.write, message.text)
+                cell.context.run(stream.write, self.with_source(message.text) if message.is_report else message.text)
 
     def close(self) -> None:
         if self._shell is not None:

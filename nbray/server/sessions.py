@@ -46,7 +46,7 @@ class Session:
             text = f"Unhandled error in {spec.name}(), whose result was dropped unread:\n{failure.message}\n"
             if self._reports[spec.name] == _MOST_REPORTS:
                 text += f"Further unread errors of {spec.name}() are listed only by nbray.state.tasks().\n"
-            self.show(Output(spec.id, spec.origin, "stderr", text))
+            self.show(Output(spec.id, spec.origin, "stderr", text, is_report=True))
 
 
 class Peer:

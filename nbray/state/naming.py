@@ -39,6 +39,9 @@ def add_names(client: Client, rows: Sequence[Any]) -> None:
     for row in rows:
         if isinstance(row, TaskRow | ErrorRow):
             row.cell = client.console.number_of(row.cell or 0)
+            field = "reason" if isinstance(row, TaskRow) else "message"
+            if "\n" in (text := getattr(row, field)):
+                setattr(row, field, client.console.with_source(text))
         elif isinstance(row, ObjectRow):
             variables = _variables({int(row.id, 16) for row in rows}) if variables is None else variables
             row.variable = variables.get(int(row.id, 16), "")

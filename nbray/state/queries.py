@@ -107,7 +107,7 @@ def logs(worker_id: str | WorkerRow) -> str:
 
 def stack(worker_id: str | WorkerRow) -> str:
     """Where a worker's Python code is now."""
-    return inspect(worker_id, "stack")
+    return connected().console.with_source(inspect(worker_id, "stack"))
 
 
 def debug_dump() -> str:

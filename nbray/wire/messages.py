@@ -339,6 +339,8 @@ class Output(Record, tag=31):
     origin: int
     stream: Literal["stdout", "stderr"]
     text: str
+    is_report: bool = False
+    """Whether it is the server's account of an error, and not something that was printed."""
 
 
 class Bar(Record, tag=32):

@@ -62,6 +62,8 @@ def test_rows_use_the_notebooks_names_for_variables_and_cells():
             ["scores[0]", "scores[1]", "weights"]
         )
         assert kernel.check("[row.cell for row in nbray.state.tasks(cell=3)]") == "[3, 3]"
+        kernel.check("def fail():\n    return 1 / 0\nnbray.wait([failed := nbray.remote(fail).remote()])")
+        assert "Cell In[6], line 2, in fail\n    return 1 / 0" in kernel.check("print(nbray.state.errors()[0].message)")
 
 
 def test_metrics_parse_count_what_happened_and_hold_no_users_names(scratch):
