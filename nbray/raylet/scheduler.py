@@ -232,8 +232,15 @@ class Scheduler:
             worker.ticks += 1
 
     def surplus(self, ticks: int, keep: int) -> list[Worker]:
-        """The workers that have been idle this long, beyond the `keep` that were used last."""
-        idle = [worker for profile, workers in self._idle.items() if profile for worker in workers]
+        """The workers that have been idle this long, beyond the `keep` that were used last.
+
+        A session that waits for its turn keeps one too, or among many sessions each turn would start a new process.
+        """
+        waiting = {queue.session for queue in self._waiting.all()} if self._waiting.size else set()
+        idle = []
+        for profile, workers in self._idle.items():
+            if profile:
+                idle += workers[:-1] if profile.session in waiting else workers
         return [worker for worker in sorted(idle, key=lambda worker: worker.ticks)[keep:] if worker.ticks >= ticks]
 
     def add_group(self, group: Group) -> None:
