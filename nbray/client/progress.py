@@ -24,7 +24,8 @@ class Progress:
         if self._outer is not None:
             self._outer.reach(self._base + moved)
         elif self._bar is not None:
-            self._bar.update(moved - self._bar.n)
+            if moved > self._bar.n:
+                self._bar.update(moved - self._bar.n)
         elif moved < self.total and time.monotonic() - self._start > DELAY:
             from tqdm.auto import tqdm
 

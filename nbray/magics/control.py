@@ -229,6 +229,8 @@ def _end_session(extension: Extension, discard: bool, end_if_named: bool = False
     goes_on = workspace is not None and bool(workspace.connection.session_name) and not end_if_named
     if workspace and goes_on:
         workspace.succession.update()
+        for job in workspace.jobs.pending:
+            job.left_in = workspace.connection.session_name
     elif workspace and not discard and api.is_initialized() and (reason := workspace.worth_keeping(None)):
         raise UsageError(f"This would end the session, which {reason} To end it all the same, add --discard.")
     lost = extension.close_workspace()

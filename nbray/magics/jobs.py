@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
 
-from nbray import api
 from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Reply
 from nbray.cells.variables import Outcome, Ticket
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
 _STEP = 0.2
 _PATIENCE = 0.5
 _REMEMBERED = 100
+_BAD = ("failed", "disconnected")
 
 
 class Job:
@@ -36,6 +36,8 @@ class Job:
         self.debug: Callable[[], None] | None = None
         self.take_in: Callable[[], Outcome] | None = None
         """For an earlier kernel's job, whose own report means nothing to this one."""
+        self.left_in = ""
+        """The named session in which it runs on, once the kernel has left that."""
         self.done = threading.Event()
         self.reply: Reply | None = None
         self.error: BaseException | None = None
@@ -58,7 +60,7 @@ class Job:
         if self.error is None and failed is None:
             return "finished"
         if isinstance(self.error, ConnectionError):
-            return "disconnected"
+            return f"left in the session {self.left_in}" if self.left_in else "disconnected"
         if failed and self.call.timed_out:
             return "timed out"
         return "cancelled" if self.call.cancelled or isinstance(self.error, TaskCancelledError) else "failed"
@@ -81,7 +83,8 @@ class Job:
             while not self.call.ended:
                 self.call.step(_STEP)
                 self._tell()
-            self.reply = api.get(self.call.talk.result)
+            result = self.call.talk.result
+            self.reply = result.client.value_of(result)  # not `get`, which would connect anew after a disconnect
         except Exception as error:  # the shell or the connection has gone; `%nbray wait` raises it
             self.error = error
         self._ended = time.monotonic()
@@ -93,7 +96,7 @@ class Job:
             self.done.set()
 
     def tell_end(self, outcome: Outcome) -> None:
-        notes = [f"{type(self.error).__name__}: {self.error}"] if self.error and self.state == "failed" else []
+        notes = [f"{type(self.error).__name__}: {self.error}"] if self.error and self.state in _BAD else []
         files = self.reply.files if self.reply else ()
         self.status.show(summary(self.heading, self.seconds, outcome, files), notes + outcome.notes)
 

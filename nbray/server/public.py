@@ -1,11 +1,13 @@
 """The server of `nbray serve`, which listens for clients over gRPC until it is told to stop."""
 
 import asyncio
+import ctypes
 import gc
 import signal
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack
+from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
@@ -58,6 +60,11 @@ async def _expire(visits: Visits) -> NoReturn:
     while True:
         await asyncio.sleep(min(SWEEP_INTERVAL, visits.session_ttl / 2))
         visits.expire()
+        if visits.ended and visits.ended >= len(visits.visitors):  # so that the pause is paid for by what it frees
+            visits.ended = 0
+            gc.collect()
+            with suppress(AttributeError):  # only glibc has it, and only glibc keeps so much
+                ctypes.CDLL(None).malloc_trim(0)
 
 
 async def serve(

@@ -47,6 +47,8 @@ class Visits:
         self._server = server
         self.session_ttl, self.max_clients = session_ttl, max_clients
         self.visitors: dict[SessionId, Visitor] = {}
+        self.ended = 0
+        """How many sessions have, since their memory was last given back to the system."""
         self._by_key: dict[str, Visitor] = {}
         self._endings: dict[str, str] = {}
         self._idle_since: dict[SessionId, float] = {}
@@ -171,6 +173,7 @@ class Visits:
         session = visitor.peer.session
         self._close(visitor, f"lost: {reason}")
         if self.visitors.pop(session.id, None):
+            self.ended += 1
             del self._idle_since[session.id]
             self._server.end_session(session)
 

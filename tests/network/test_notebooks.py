@@ -86,9 +86,11 @@ def test_a_running_cell_becomes_a_job_and_its_missed_output_arrives(kernels, tmp
 def test_jobs_that_ended_meanwhile_come_back_with_their_output_and_errors(kernels, tmp_path, directory):
     old, go = kernels(), str(tmp_path / "go")
     old.connect()
-    old.check(f"%%remote --bg train\n{WAIT.format(go)}\nprint('missed')\nmodel = 'fitted'")
+    train = old.run(f"%%remote --bg train\n{WAIT.format(go)}\nprint('missed')\nmodel = 'fitted'")
     old.check("%%remote --bg broken\npartial = 1\nprint('so far')\n1 / 0")
     assert "which goes on" in old.check("%nbray disconnect")
+    old.pump_until(lambda: "left in the session" in train.status)
+    assert old.check("import nbray; print(nbray.is_initialized())") == "False"
     open(go, "w").close()
     new = kernels()
     attached = new.connect()

@@ -1,3 +1,4 @@
+import operator
 import os
 import signal
 import time
@@ -202,41 +203,54 @@ def test_past_max_clients_the_refusal_is_clear_and_a_place_frees_up():
         nbray.shutdown()
 
 
+CROWD = """
+    import multiprocessing, os, sys
+    import nbray.api, nbray.client.remote
+    size = int(input())
+    together = multiprocessing.Barrier(size + 1)
+    def client():
+        with nbray.init():
+            square = nbray.remote(lambda x, _: x * x)
+            held = nbray.put(os.urandom(2_000_000))
+            together.wait()
+            assert nbray.get([square.remote(x, [held]) for x in range(500)]) == [x * x for x in range(500)]
+            together.wait()
+            together.wait()
+    clients = [multiprocessing.get_context("fork").Process(target=client) for _ in range(size)]
+    [each.start() for each in clients]
+    together.wait(); together.wait()
+    print("all right")
+    input()
+    together.wait()
+    sys.exit(any([each.join() or each.exitcode for each in clients]))
+"""
+
+
 @pytest.mark.slow
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(600)
 def test_a_hundred_clients_work_at_once_and_the_servers_memory_comes_back():
-    source = """
-        import os
-        square = nbray.remote(lambda x, _: x * x)
-        held = nbray.put(os.urandom(2_000_000))
-        print()
-        input()
-        assert nbray.get([square.remote(x, [held]) for x in range(500)]) == [x * x for x in range(500)]
-        print("right")
-        input()
-    """
     with serve() as server:
         process = psutil.Process(server.pid)
 
         def footprint():
-            return process.memory_info().rss / 1e6, len(process.children()), process.num_fds()
+            return round(process.memory_info().rss / 1e6), len(process.children()), process.num_fds()
 
         def crowd(size):
-            clients = [program(source, server.env) for _ in range(size)]
-            for expected in ("\n", "right\n"):
-                assert [client.stdout.readline() for client in clients] == [expected] * size
+            with program(CROWD, server.env) as clients:
+                print(size, file=clients.stdin, flush=True)
+                assert clients.stdout.readline() == "all right\n"
                 assert len(sessions(server)) == size
                 peak = footprint()
-                for client in clients:
-                    print(file=client.stdin, flush=True)
-            assert [(client.communicate(), client.returncode)[1] for client in clients] == [0] * size
+                print(file=clients.stdin, flush=True)
+            assert clients.returncode == 0
             return peak
 
         crowd(2)
         before = footprint()
         for _ in range(2):
             peak = crowd(100)
-            wait_until(lambda: footprint()[0] < before[0] + 15 and footprint()[1] <= 4, timeout=40)
-            print(f"MB, children, descriptors: {before} before, {peak} with 100 clients, {footprint()} after")
-            assert footprint()[2] <= before[2] + 10
+            try:
+                wait_until(lambda: all(map(operator.le, footprint(), (before[0] + 15, 4, before[2] + 10))), timeout=20)
+            finally:
+                print(f"MB, children, descriptors: {before} before, {peak} with 100 clients, {footprint()} after")
             assert not sessions(server)
