@@ -43,7 +43,7 @@ class Names(NamedTuple):
     def union(self, other: "Names") -> "Names":
         if other is NOTHING or self is NOTHING:
             return self if other is NOTHING else other
-        return Names(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator, arg-type]
+        return Names(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
 
 
 NOTHING = Names()
@@ -434,7 +434,8 @@ class _CellVisitor(ast.NodeVisitor):
         elif arguments and (name in _TEXT_READERS or _dotted(function) in _RUNNERS):
             self.texts |= text is None
             self.read(identifiers(text or ""))
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        return None
 
     def magic(self, name: str, line: str = "", body: str = "") -> None:
         if name in self.ignored_magics:

@@ -10,7 +10,7 @@ from nbray.cells.variables.layout import CannotPatchError, Reduction, dict_of, r
 
 LARGE = 1 << 16
 Array = np.ndarray[Any, Any]
-_base = np.ndarray.base.__get__  # type: ignore[attr-defined]
+_base = np.ndarray.base.__get__
 
 
 def _plain(array: Array) -> Array:
@@ -76,7 +76,7 @@ def memory_of(array: Array) -> memoryview | None:
     """The bytes of a large array that owns them."""
     if array.nbytes < LARGE or array.dtype.hasobject or _owner(array) is not array or (flat := _flat(array)) is None:
         return None
-    return memoryview(flat.view(np.uint8))  # type: ignore[arg-type]
+    return flat.view(np.uint8).data
 
 
 def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
@@ -100,7 +100,7 @@ def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
     elif flat.nbytes < LARGE:
         content = flat.tobytes()
     elif with_memory:
-        content = PickleBuffer(flat.view(np.uint8))
+        content = PickleBuffer(flat.view(np.uint8).data)
     place = (dtype, plain.shape, strides)
     return Reduction(make_array, (cls, *place), (*place, array.flags.writeable, attributes, content), setter=set_array)
 

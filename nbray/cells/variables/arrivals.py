@@ -33,7 +33,7 @@ class Arrivals:
         outcome: Outcome,
         shell: str | None = None,
     ) -> Load:
-        """Make the `wanted` objects, and bring the `stale` ones up to date. Shells are asked for what is not `given`."""
+        """Make the `wanted` objects, and bring the `stale` ones up to date. What is not `given` is asked for."""
         kept = [entry.value for uid in stale if (entry := self._heap.get(uid))]  # Until the names have been dealt with.
         load = Load(self._heap, self._complete(wanted, given, stale, outcome, shell), lenient=True)
         if any(isinstance(error, MissingChunkError) for error in load.failed.values()):
@@ -48,8 +48,8 @@ class Arrivals:
         for value in still_held(load.replaced):
             name = wanted.get(getattr(self._heap.find(value), "uid", 0), "a value")
             outcome.notes.append(
-                f"A {type(value).__name__} in `{name}` could not be changed in place. Variables, lists, dictionaries and "
-                "attributes have the new one, but something else, such as a tuple or a generator, still has the old."
+                f"A {type(value).__name__} in `{name}` could not be changed in place. Variables, lists, "
+                "dictionaries and attributes have the new one, but something else, such as a tuple, still has the old."
             )
         return load
 
@@ -57,7 +57,7 @@ class Arrivals:
         self, wanted: Mapping[Uid, str], given: dict[Uid, Record], stale: set[Uid], outcome: Outcome, shell: str | None
     ) -> list[Record]:
         directory, records = self._directory, dict[Uid, Record]()
-        todo, seen = list(reversed(wanted.items())), set[Uid]()
+        todo, seen = list(wanted.items())[::-1], set[Uid]()
         while todo:
             missing: defaultdict[str, list[tuple[Uid, str]]] = defaultdict(list)
             while todo:

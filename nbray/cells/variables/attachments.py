@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import proxies, reducers
+from nbray.cells.variables import libraries, proxies, reducers
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.messages import Bindings, Link, Record, Uid
 from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.origins import origin
 
 _SMALL_PACKAGE = 25
 
@@ -72,11 +73,7 @@ def assigned(paths: Iterable[str], namespace: dict[str, Any]) -> set[str]:
         for step in steps:
             owner = getattr(owner, step, None) if issubclass(type(owner), type | types.ModuleType) else None
         names.add(_name(owner, attribute))
-    if pandas := sys.modules.get("pandas"):
-        for owner in (pandas.DataFrame, pandas.Series, pandas.Index):
-            for attribute in owner._accessors:
-                if getattr(getattr(vars(owner).get(attribute), "_accessor", None), "__module__", "") == "__main__":
-                    names.add(_name(owner, attribute))
+    names.update(_name(owner, attribute) for owner, attribute in libraries.patched())
     return {name for name in names if name is not None}
 
 
@@ -104,7 +101,7 @@ def _is_data(value: Any) -> bool:
     traits = reducers.traits_of(type(value))
     if traits.kind is reducers.Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
         return False
-    if type(value).__module__ in ("typing", "__future__") or reducers.origin(value) is not None:
+    if type(value).__module__ in ("typing", "__future__") or origin(value) is not None:
         return False
     return is_dynamic(type(value)) or not reducers.is_resource(value)
 

@@ -1,4 +1,4 @@
-"""`functools.lru_cache`, with its contents and its counts, which show in `cache_info()` and in what is not run again."""
+"""`functools.lru_cache`, with its contents and counts, which show in `cache_info()` and in what is not run again."""
 
 import contextlib
 import functools

@@ -51,7 +51,7 @@ def local_reach(ipython: Any, heap: Heap, names: Names) -> Reach:
 
 
 class Gathering:
-    """The names and objects that code will need in `shell`. The kernel's objects are scanned, and the rest looked up."""
+    """The names and objects that code will need in `shell`. The kernel's are scanned, and the rest looked up."""
 
     def __init__(self, ipython: Any, directory: Directory, shell: str | None) -> None:
         self._ipython, self._directory, self._shell = ipython, directory, shell
@@ -149,6 +149,6 @@ class Gathering:
             node = self._directory.nodes[uid]
             if node.record.outline is not None and node.home != self._shell and owner not in self.optional:
                 raise VariableError(
-                    f"`{owner}` is, or holds, a {node.record.outline.qualname}, which cannot leave its process, and {who} "
-                    "cannot call back to it. Make it inside the cell, or pass its contents, such as a list."
+                    f"`{owner}` is, or holds, a {node.record.outline.qualname}, which cannot leave its process, "
+                    f"and {who} cannot call back to it. Make it inside the cell, or pass its contents, such as a list."
                 )

@@ -33,7 +33,7 @@ def quiet() -> Iterator[None]:
     stdout, show = _Muted(sys.stdout), warnings.showwarning
     warnings.showwarning = lambda *args, **kwargs: None
     try:
-        with contextlib.redirect_stdout(stdout):  # type: ignore[type-var]
+        with contextlib.redirect_stdout(stdout):
             yield
     finally:
         stdout.muted, warnings.showwarning = False, show

@@ -187,7 +187,7 @@ class KernelVariables:
         self._exchange.peers[ticket.shell].ambient.forget_all()
 
     def receive(self, ticket: Ticket, report: Any) -> Outcome:
-        """Apply what `ShellVariables.finish` returned, also for a cell that failed. For a job, call it between cells."""
+        """Apply what `ShellVariables.finish` returned, also for a cell that failed. For a job, do so between cells."""
         values = self._finish(ticket, report, all_values=False)
         ticket.outcome.result = values[0] if values else None
         if new := ticket.names.imports - self._exchange.imports:
@@ -310,7 +310,7 @@ class KernelVariables:
     def snapshot(
         self, source: str, name: str, values: list[Any], *, also: Iterable[str] = (), env: Iterable[str] = ()
     ) -> Any:
-        """For `--each name=values`: all that the copies read. `nbray.put` it once, for `ShellVariables.begin_copy`."""
+        """For `--each name=values`: all that the copies read. `nbray.put` it once, for `begin_copy`."""
         gathering = Gathering(self._ipython, self._directory, None)
         gathering.checked.add(name)
         packed = [gathering.value(value, name) for value in values]
@@ -324,7 +324,7 @@ class KernelVariables:
         return name, update._replace(job=True)
 
     def unpack(self, packed: Any) -> Any:
-        """For `--each`: the value that `ShellVariables.finish_copy` packed, as an instance of the notebook's classes."""
+        """For `--each`: the value that `finish_copy` packed, as an instance of the notebook's classes."""
         value, records = packed
         for record in records:
             if record.outline is not None:
@@ -377,7 +377,7 @@ class KernelVariables:
         return self._holding(uid for uid, outline in outlines if outline is None or not outline.spent)
 
     def lose(self, shell: str | None = None) -> list[str]:
-        """This shell, or every shell, has died or been ended. Ends its tickets, and unbinds and returns the lost names."""
+        """This shell, or every shell, has ended. Ends its tickets, and unbinds and returns the lost names."""
         user_ns, missed = self._ipython.user_ns, self.only_copies(shell)
         for name in self._holding(self._directory.only_in(shell)):
             if issubclass(type(user_ns[name]), Proxy):  # A local container keeps its other items.

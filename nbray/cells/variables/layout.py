@@ -218,14 +218,13 @@ def is_plain_error(cls: type) -> bool:
 def reduce_error(error: BaseException) -> Reduction:
     """An exception, without calling its `__init__`, whose arguments are seldom its `args`."""
     base = _builtin_error(type(error))
+    args: tuple[Any, ...] = ()
+    members: list[str] = []
     if isinstance(error, BaseExceptionGroup):
-        args, members = (error.message, list(error.exceptions)), []
+        args = (error.message, list(error.exceptions))
     else:
-        kinds = (kind for kind in base.__mro__ if kind is not BaseException)
-        args, members = (
-            (),
-            [name for kind in kinds for name, field in vars(kind).items() if type(field) is MemberDescriptorType],
-        )  # type: ignore[assignment]
+        for kind in base.__mro__:
+            members += (name for name, field in vars(kind).items() if type(field) is MemberDescriptorType)
     fields = {name: getattr(base, name).__get__(error) for name in (*_ERROR_FIELDS, *members)}
     if isinstance(error, AttributeError):
         del fields["obj"]  # Only for suggestions, and it could be anything.

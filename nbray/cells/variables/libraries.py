@@ -1,10 +1,9 @@
-"""The few library types whose own pickling would break the rules. No library is imported until one of its objects is seen."""
+"""The few library types whose own pickling would break the rules. A library is imported only for its own objects."""
 
 import contextlib
 import ctypes
-import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbray.cells.variables.layout import (
@@ -163,7 +162,7 @@ def make_borrowed_storage(owner: Any, offset: int, size: int) -> Any:
 
     from nbray.cells.variables import arrays
 
-    storage = torch.from_numpy(arrays.bytes_of(owner)[offset : offset + size]).untyped_storage()
+    storage: Any = torch.from_numpy(arrays.bytes_of(owner)[offset : offset + size]).untyped_storage()
     storage._nbray_array = (owner, offset)
     return storage
 
@@ -274,14 +273,13 @@ _REDUCERS: dict[str, Reducer] = {
 }
 
 
-@functools.lru_cache(maxsize=1024)
 def reducer_for(cls: type) -> Reducer | None:
     names = lineage(cls)
     return next((reducer for name, reducer in _REDUCERS.items() if name in names), None)
 
 
-@functools.lru_cache(maxsize=1024)
-def _size_test(cls: type) -> Callable[[Any], bool] | None:
+def size_test_for(cls: type) -> Callable[[Any], bool] | None:
+    """Tells if an object deserves a uid even as a private part, so that it is not sent again with its owner."""
     names = lineage(cls)
     if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage", "pandas.Index"}):
         return lambda value: True
@@ -292,16 +290,26 @@ def _size_test(cls: type) -> Callable[[Any], bool] | None:
     return None
 
 
-def is_bulky(value: Any) -> bool:
-    """Whether it deserves a uid even as a private part, so that it is not sent again when its owner changes."""
-    test = _size_test(type(value))
-    return test is not None and test(value)
-
-
 def memory_of(value: Any) -> memoryview | None:
-    if reducer_for(type(value)) is _reduce_storage and value.device.type == "cpu" and value.nbytes():
-        # Not through `numpy()`, after which a storage can never be resized.
-        address = (ctypes.c_ubyte * value.nbytes()).from_address(value.data_ptr())
-        address.storage = value  # type: ignore[attr-defined]
-        return None if _array_behind(value) else memoryview(address).cast("B")
-    return None
+    """The bytes of a tensor's storage."""
+    if type(value) is not getattr(sys.modules.get("torch"), "UntypedStorage", None):
+        return None
+    if value.device.type != "cpu" or not value.nbytes() or _array_behind(value):
+        return None
+    # Not through `numpy()`, after which a storage can never be resized.
+    data: Any = (ctypes.c_ubyte * value.nbytes()).from_address(value.data_ptr())
+    data.storage = value
+    return memoryview(data).cast("B")
+
+
+def patched() -> Iterator[tuple[type, str]]:
+    """The attributes that libraries set on their own classes at the notebook's request."""
+    if (pandas := sys.modules.get("pandas")) is not None:
+        for owner in (pandas.DataFrame, pandas.Series, pandas.Index):
+            for name in owner._accessors:
+                if getattr(getattr(vars(owner).get(name), "_accessor", None), "__module__", "") == "__main__":
+                    yield owner, name
+    if (sympy := sys.modules.get("sympy")) is not None and sympy.printing.printer.Printer._global_settings:
+        yield sympy.printing.printer.Printer, "_global_settings"  # `init_printing` was called.
+        for name in ("_repr_png_", "_repr_svg_", "_repr_latex_"):
+            yield sympy.printing.defaults.Printable, name

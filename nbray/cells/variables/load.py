@@ -224,7 +224,7 @@ def _same_arguments(value: Any, args: tuple[Any, ...]) -> bool:
 
 
 def replace(old: Any, new: Any, spare: tuple[Any, ...] = ()) -> None:
-    """Point every list, dictionary, closure and instance at `new`. It looks at the whole process, so it is a last resort."""
+    """Point every list, dictionary, closure and instance at `new`. A last resort: it searches the whole process."""
     for holder in gc.get_referrers(old):
         if any(holder is kept for kept in spare) or isinstance(holder, Entry):
             continue

@@ -124,7 +124,7 @@ class Behind(NamedTuple):
 
     serials: list[int]
     delivered: dict[Uid, list[int]]
-    """Records to ignore if an update with one of those serials was applied, since that job may have changed the object."""
+    """Records to ignore if an update with one of those serials was applied: that job may have changed the object."""
     inherited: list[tuple[str, int]]
     """Names that keep what that job bound to them, if it did."""
 

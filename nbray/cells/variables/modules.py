@@ -48,7 +48,7 @@ def _files(folder: Path, package: str) -> Iterator[tuple[str, Path]]:
 
 
 def _on_disk(package: str) -> dict[str, Source]:
-    """Every module of one of the user's packages. Nothing for a package with compiled parts, which must be installed."""
+    """Every module of one of the user's packages. Nothing for one with compiled parts, which must be installed."""
     try:
         spec = importlib.util.find_spec(package)
     except (ImportError, ValueError):
@@ -140,7 +140,7 @@ class Receiver:
         self._sources.update(modules.sources)
         self.waiting += modules.imports
         if modules.sources and self not in sys.meta_path:
-            sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+            sys.meta_path.insert(0, self)
         for name, source in modules.sources.items():
             if name in sys.modules and source.loads:
                 old = before.get(name, source)
@@ -167,7 +167,7 @@ class Receiver:
         for name, (text, spec) in self._ran.items():
             if name in sys.modules and (now := sys.modules[name].__spec__) is not spec:
                 self._ran[name] = (
-                    text if now and now.loader is self else read_source(self._sources[name].path) or "",
+                    text if now and now.loader_state else read_source(self._sources[name].path) or "",
                     now,
                 )
                 names.append(name)

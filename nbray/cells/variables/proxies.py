@@ -6,8 +6,8 @@ import functools
 import io
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, cast
 
 from nbray.cells.variables.definitions import static_type
 from nbray.cells.variables.messages import Outline, Record, Uid
@@ -187,13 +187,13 @@ def _torch_function(cls: type, function: Any, types: Any, args: tuple[Any, ...] 
 
 def outline(value: Any) -> Outline:
     closed = isinstance(value, io.IOBase) and value.closed
-    return _outline(type(value))._replace(
+    return _outline(cast("Hashable", type(value)))._replace(
         spent=closed or (type(value).__name__ == "generator" and value.gi_frame is None)
     )
 
 
 @functools.lru_cache(maxsize=256)
-def _outline(cls: type) -> Outline:
+def _outline(cls: Any) -> Outline:
     members = {name: member for owner in reversed(cls.__mro__) for name, member in vars(owner).items()}
     methods = [
         name

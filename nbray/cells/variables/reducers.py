@@ -19,8 +19,9 @@ from typing import Any
 
 from nbray.cells.own_modules import is_users
 from nbray.cells.variables import caches, definitions, layout, libraries
-from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
+from nbray.cells.variables.definitions import is_dynamic, is_importable, lookup
 from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static, stays
+from nbray.cells.variables.origins import origin
 from nbray.cells.variables.proxies import Proxy, forwarder
 
 
@@ -64,7 +65,6 @@ _LEAVES = frozenset(
 _SIMPLE_ITERATORS = frozenset({"count", "cycle", "repeat", "range_iterator", "list_iterator", "tuple_iterator"})
 """These can travel as a private part of something else."""
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CellType)
-_OF_SYS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "path", "modules", "argv", "meta_path")
 
 
 def _referent(value: Any) -> Any:
@@ -186,6 +186,7 @@ class Traits(typing.NamedTuple):
     """C code holds its state, so that it can be changed in place only as far as its `__setstate__` can."""
     guarded: bool = False
     """A library's plain object, which stays where it is if it holds something that does."""
+    is_bulky: Callable[[Any], bool] | None = None
 
 
 def _reduce_iterator(value: Any) -> Reduction | str:
@@ -200,7 +201,7 @@ _known: dict[type, Traits] = {}
 def traits_of(cls: type) -> Traits:
     traits = _known.get(cls)
     if traits is None:
-        traits = _work_out(cls)
+        traits = _work_out(cls)._replace(is_bulky=libraries.size_test_for(cls))
         if not traits.dynamic and traits.kind is not Kind.PROXY and not is_users(str(cls.__module__)):
             _known[cls] = traits
     return traits
@@ -251,7 +252,7 @@ def _work_out(cls: type) -> Traits:
             dynamic,
             guarded=guarded,
         )
-    if issubclass(cls, enum.Enum) or (base is None and not dynamic and cls.__hash__ not in (None, object.__hash__)):  # type: ignore[comparison-overlap]
+    if issubclass(cls, enum.Enum) or (base is None and not dynamic and cls.__hash__ not in (None, object.__hash__)):
         return Traits(Kind.VALUE, by_protocol, dynamic)
     if base is None and hasattr(cls, "__next__") and not issubclass(cls, io.IOBase):
         return Traits(Kind.OBJECT, _reduce_iterator if cls.__name__ in _SIMPLE_ITERATORS else stays, opaque=True)
@@ -318,63 +319,6 @@ def is_resource(value: Any, depth: int = 4) -> bool:
 
 def is_mutable(value: Any) -> bool:
     return traits_of(type(value)).kind in (Kind.OBJECT, Kind.SIMPLE) and not isinstance(value, layout.IMMUTABLE_BASES)
-
-
-_indexes: dict[str, tuple[int, dict[int, str]]] = {}
-
-
-def _name_in(module_name: str, value: Any) -> str | None:
-    module = sys.modules.get(module_name)
-    if module is None or module_name in ("__main__", "builtins", "sys"):
-        return None
-    members = vars(module)
-    size, index = _indexes.get(module_name, (-1, {}))
-    if size != len(members):
-        index = {id(member): name for name, member in list(members.items())}
-        _indexes[module_name] = (len(members), index)
-    name = index.get(id(value))
-    return name if name is not None and members.get(name) is value else None
-
-
-def origin(value: Any) -> Reduction | None:
-    """How another process finds its own, if this is a module's singleton: a sentinel, `sys.stdout`, `plt.rcParams`."""
-    cls = type(value)
-    if (
-        cls is dict
-        and is_importable_module(
-            module := sys.modules.get(name) if type(name := value.get("__name__")) is str else None
-        )
-        and vars(module) is value
-    ):
-        return Reduction(lookup, (name, "__dict__"))
-    if cls in (list, dict) or hasattr(cls, "flush"):
-        for name in _OF_SYS:
-            if getattr(sys, name, None) is value:
-                return Reduction(lookup, ("sys", name))
-    if issubclass(cls, types.ModuleType):
-        importable = is_importable_module(value) or sys.modules["__main__"] is value
-        return Reduction(lookup, (value.__name__, "")) if importable else None
-    homes = [cls.__module__]
-    if issubclass(cls, type | types.FunctionType):
-        if isinstance(value, type) and definitions.is_native(value):
-            return Reduction(definitions.static_type, (value.__module__, value.__qualname__))
-        homes = [value.__module__, getattr(value, "__globals__", {}).get("__name__")]
-    elif callable(value) and not is_dynamic(cls):
-        is_function = definitions.is_native(cls) or "__wrapped__" in (layout.dict_of(value) or ())
-        homes += [getattr(value, "__module__", None)] if is_function else []
-    if not issubclass(cls, type | types.FunctionType) and not callable(value):
-        homes = [home for home in homes if not is_users(str(home))]  # The data of the user's modules does travel.
-    for home in homes:
-        while isinstance(home, str) and home:
-            if (name := _name_in(home, value)) is not None and not _is_notebooks(value):
-                return Reduction(lookup, (home, name))
-            home = home.rpartition(".")[0]
-    return None
-
-
-def _is_notebooks(value: Any) -> bool:
-    """A notebook's function that was put into a module is not found there by another process."""
-    return isinstance(value, types.FunctionType) and value.__globals__.get("__name__") == "__main__"
 
 
 def held(value: Any) -> list[Any]:

@@ -20,11 +20,12 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from nbray.cells.names import NOTHING, Names, of_code
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import caches, layout, libraries, memory, proxies, reducers
+from nbray.cells.variables import caches, layout, memory, proxies, reducers
 from nbray.cells.variables.definitions import is_importable, lookup
 from nbray.cells.variables.heap import Entry, Heap
 from nbray.cells.variables.layout import ATOMS, CannotTravelError, Reduction, is_constant
 from nbray.cells.variables.messages import Bindings, Body, Link, Record, Uid, Value
+from nbray.cells.variables.origins import origin
 from nbray.cells.variables.reach import reach
 from nbray.cells.variables.reducers import Kind, Traits
 
@@ -105,7 +106,7 @@ class Scan:
     def _is_imported(self, value: Any, kind: Kind) -> bool:
         if value is self.heap.namespace or (kind is Kind.DEFINITION and _is_global(value)):
             return True
-        return reducers.origin(value) is not None
+        return origin(value) is not None
 
     def _is_copied(self, value: Any, kind: Kind) -> bool:
         if type(value) in (tuple, frozenset):
@@ -157,8 +158,8 @@ class Scan:
         if whole is not None:
             reduction = survey.of_parts(whole)
         elif type(value) in ATOMS or self.heap.find(value) is None:
-            args = (pickle.PickleBuffer(value),) if type(value) is bytes else (value,)
-            reduction = survey.of_parts(Reduction(bytes if type(value) is bytes else reducers.same, args))
+            maker, wrap = (bytes, pickle.PickleBuffer) if type(value) is bytes else (reducers.same, reducers.same)
+            reduction = survey.of_parts(Reduction(maker, (wrap(value),)))
         else:
             reduction = survey.of_object(value, first=first)
             data = reducers.memory_of(value)
@@ -286,7 +287,9 @@ class _Survey:
             if traits.kind is not Kind.VALUE and weakref.getweakrefcount(value):
                 alone = False
             if not (crowd and alone and self.take_quickly(value, traits, place)):
-                self.other(value, traits, alone and not (place is self.owned and libraries.is_bulky(value)))
+                self.other(
+                    value, traits, alone and not (place is self.owned and traits.is_bulky and traits.is_bulky(value))
+                )
 
     def take_quickly(self, value: Any, traits: Traits, place: list[Any]) -> bool:
         """Leave one of many objects to pickle's own code, if that would do the same."""
@@ -334,12 +337,12 @@ class _Survey:
             self.links[id(value)] = NAMESPACE
             if not self.is_notebook_function:
                 self.names = self.names.union(Names(everything=True))
-        elif (origin := reducers.origin(value)) is None:
+        elif (found := origin(value)) is None:
             self.links[id(value)] = self.scan.link(value)
         elif type(value) in _CONTAINERS:  # Pickle asks for no reduction of these.
-            self.links[id(value)] = " ".join(origin.args)
+            self.links[id(value)] = " ".join(found.args)
         else:
-            self.inline(value, origin)
+            self.inline(value, found)
 
     def inline(self, value: Any, reduction: Reduction) -> None:
         self.reductions[id(value)] = reduction

@@ -130,11 +130,11 @@ def _handler(handler: Any) -> tuple[Any, ...] | None:
 
 
 def _loggers(module: Any) -> list[Any]:
-    root = logging.root
+    root = module.root
     return [
         (logger.name, logger.level, logger.propagate, [(each, each.level, each.formatter) for each in logger.handlers])
         for logger in (root, *root.manager.loggerDict.values())
-        if type(logger) is not logging.PlaceHolder and (logger.level or logger.handlers)  # type: ignore[union-attr]
+        if type(logger) is not logging.PlaceHolder and (logger.level or logger.handlers)
     ] + [root.manager.disable]
 
 

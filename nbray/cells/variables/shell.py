@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nbray.cells.names import NOTHING, Names
+from nbray.cells.names import Names
 from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Estate, Inventory
 from nbray.cells.variables.interface import Ask, VariableError
+from nbray.cells.variables.layout import ATOMS
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
@@ -131,7 +132,7 @@ class ShellVariables:
         return bindings, values
 
     def _bindings(self, run: _Run, update: Update, load: Load) -> dict[str, Any]:
-        bindings = {}
+        bindings: dict[str, Any] = {}
         for names, value in update.bindings:
             try:
                 bindings |= dict.fromkeys(names, load.value(value))
@@ -156,9 +157,7 @@ class ShellVariables:
         run, self._run = self._run, None
         if run is None or not run.applied:
             return Report(next(self._orders), applied=False)
-        plots = figures.open_figures() if not run.update.job else {}
-        if run.update.figures is None and plots:
-            plots = {}  # The cell was not given the kernel's, so these are left from an earlier one.
+        plots = {} if run.update.figures is None else figures.open_figures()
         report = self._report(run, run.working, None, [result, *plots.values()], has_result=True)
         return report._replace(
             figures=None if run.update.figures is None else list(plots), reloaded=self._modules.reloaded()
@@ -187,7 +186,7 @@ class ShellVariables:
     ) -> Report:
         """The changes to these objects and names (or to all names), and to what they and the values lead to."""
         scan, update = Scan(self._heap), run.update
-        packed = [self._value(scan, value) for value in values]
+        packed = [scan.value(value, linked=_may_not_load(value)) for value in values]
         scan.follow([*uids, *(value.uid for value in packed if type(value) is Link)])
         changes: dict[str, Any] = {}
         bindings: Bindings = []
@@ -246,9 +245,6 @@ class ShellVariables:
             parcel=parcel,
         )
 
-    def _value(self, scan: Scan, value: Any) -> Any:
-        return scan.value(value, linked=_may_not_load(value))
-
     def _versions(self, run: _Run, scan: Scan, changed: list[Uid]) -> Any:
         touched = run.working.intersection(run.update.working, changed)
         if not touched:
@@ -284,7 +280,8 @@ class ShellVariables:
             return self._inventory(question)
         if type(question) is Export:
             return self._export(question)
-        update, outer = question.message if type(question) is Call else question, self._run
+        outer = self._run
+        update: Any = question.message if type(question) is Call else question
         try:
             values = self._start(update, ask) if outer is None else self._merge(outer, update)
             assert self._run is not None
@@ -343,7 +340,7 @@ class ShellVariables:
                 raise _unanswered(proxy)
             idle = [uid for uid in run.lent if self._is_idle(uid)]
             touched = [*idle, *run.working.intersection(target.children)]
-            report = self._report(run, touched, target.names.union(NOTHING), [proxy, *args, *kwargs.values()])
+            report = self._report(run, touched, target.names, [proxy, *args, *kwargs.values()])
             idle = [uid for uid in idle if uid not in report.changed]
             self._forget(run, idle)
             update = run.ask(Call(method, tuple(kwargs), report._replace(dropped=[*report.dropped, *idle])))
@@ -391,7 +388,7 @@ class ShellVariables:
 
 def _may_not_load(value: Any) -> bool:
     """With a uid, a module or a value of a library that the kernel lacks can have a stand-in there."""
-    return type(value) not in (type(None), bool, int, float, complex, str, bytes)
+    return type(value) not in ATOMS
 
 
 def _names_in(update: Update) -> Names:
