@@ -24,10 +24,11 @@ def nothing(): pass
 @nbray.remote
 def sleep(): time.sleep(600)
 
-def rate(count):
+def rate(count, times=1):
     began = time.perf_counter()
-    nbray.get([nothing.remote() for _ in range(count)])
-    return count / (time.perf_counter() - began)
+    for _ in range(times):
+        nbray.get([nothing.remote() for _ in range(count)])
+    return count * times / (time.perf_counter() - began)
 
 nbray.get([nothing.remote() for _ in range(100)])
 %nbray panel
@@ -106,7 +107,7 @@ def throughput(notebook, pairs):
             time.sleep(0.7)
             front = {process for process in front if process.is_running()}
             before = cpu_seconds(ours), cpu_seconds(front)
-            rate = notebook.value("rate(50_000)")
+            rate = notebook.value("rate(50_000, 3)")
             runs[side_bar].append((rate, cpu_seconds(ours) - before[0], cpu_seconds(front) - before[1]))
     titles = ["Empty tasks a second", "CPU seconds of the kernel, server and workers", "... of JupyterLab and Chromium"]
     for at, title in enumerate(titles):

@@ -21,6 +21,10 @@ from nbray.wire.rows import Page, TaskRow, hex_id, worker_id
 MOST_ROWS = 100_000
 
 _INTERVALS = {"tasks": 0.2, "workers": 0.5, "objects": 0.3, "timeline": 0.5}
+_FLOOD_INTERVALS = {"tasks": 0.4, "workers": 3.0, "objects": 3.0, "timeline": 3.0}
+_FLOOD = 1000
+"""Tasks a second. No one can follow rows at this pace, and drawing them takes cores that the tasks could use."""
+
 _DUTY = 0.005
 """A report that is slow to make is made less often, so that it takes at most this share of the server's time."""
 
@@ -132,7 +136,20 @@ class Reports:
             if request.once:
                 return
             last = timeless
-            await asyncio.sleep(min(max(_INTERVALS[request.topic], (time.thread_time() - began) / _DUTY), _SLOWEST))
+            pause = min(max(_INTERVALS[request.topic], (time.thread_time() - began) / _DUTY), _SLOWEST)
+            await self._rest(peer.session, pause, _FLOOD_INTERVALS[request.topic])
+
+    async def _rest(self, session: Session, pause: float, longest: float) -> None:
+        """Pauses once, and again for as long as a flood lasts, up to about `longest`."""
+        for _ in range(max(1, int(longest / pause))):
+            before = self._activity(session)
+            await asyncio.sleep(pause)
+            if self._activity(session) - before < _FLOOD * pause:
+                return
+
+    def _activity(self, session: Session) -> int:
+        """It grows by one when a task is submitted, and again when it ends."""
+        return session.ledger.count("waiting") + 2 * session.ledger.count("finished", "failed", "cancelled")
 
     def _tasks_report(self, session: Session, request: Follow) -> rows.TaskReport:
         tables, ledger, share = self._tables, session.ledger, max(1, request.limit // 3)

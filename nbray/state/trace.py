@@ -125,6 +125,7 @@ def timeline(
             lanes.take(span.worker, span.started, span.ended) if span.worker else client
         )
         events.append(_slice(span.name, "profile", lane, span.started, span.ended))
+    events.sort(key=lambda event: event.get("ts", 0))  # DevTools draws an arrow in the order of the file
     if filename is None:
         return events
     with open(filename, "w", encoding="utf-8") as file:

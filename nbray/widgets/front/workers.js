@@ -35,7 +35,7 @@ function workerRow(first, act) {
     const answer = await act(question, first.id);
     if (answer === null) return;
     put(text, plain(answer) || nothing);
-    text.scrollTop = text.scrollHeight;
+    text.scrollTop = question === "log" ? text.scrollHeight : 0; // where the latest is
   }
   const stack = button("Stack", () => ask("stack", "It is running no Python code."));
   const loss = () => (current.actor ? `${current.actor} loses its state.` : current.task ? `${current.task_name} is stopped, and retried if it may be.` : "It is idle.");
