@@ -202,6 +202,8 @@ class GrpcLink:
         self._closing = True
         try:
             self._reader.join(_CLOSE_TIMEOUT)
+            if self.notices.down_since is None:  # so it is only slow
+                self._reader.join(PATIENCE)
         finally:
             self.over = True
         if self._reader.is_alive():

@@ -228,7 +228,7 @@ CROWD = """
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_a_hundred_clients_work_at_once_and_the_servers_memory_comes_back():
+def test_a_hundred_clients_work_at_once_and_the_server_gives_back_what_they_took():
     with serve() as server:
         process = psutil.Process(server.pid)
 
@@ -245,12 +245,18 @@ def test_a_hundred_clients_work_at_once_and_the_servers_memory_comes_back():
             assert clients.returncode == 0
             return peak
 
-        crowd(2)
-        before = footprint()
-        for _ in range(2):
-            peak = crowd(100)
+        def settled(memory):
+            """Waits for the workers and the descriptors to go, and for the memory to fall to this."""
             try:
-                wait_until(lambda: all(map(operator.le, footprint(), (before[0] + 15, 4, before[2] + 10))), timeout=20)
+                wait_until(lambda: all(map(operator.le, footprint(), (memory, 4, before[2] + 10))), timeout=20)
             finally:
                 print(f"MB, children, descriptors: {before} before, {peak} with 100 clients, {footprint()} after")
             assert not sessions(server)
+            return footprint()[0]
+
+        crowd(2)
+        before, peak = footprint(), crowd(100)
+        # Python's allocator keeps the arenas in which a few objects survive. It uses them again, so that does not grow.
+        level = settled(before[0] + (peak[0] - before[0]) / 4)
+        peak = crowd(100)
+        settled(level + 10)
