@@ -1,8 +1,10 @@
 """`--each`: copies of a cell, one for each value, run in parallel as tasks."""
 
+import ast
 import contextlib
 import reprlib
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,9 +67,9 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
     assert flags.each is not None
     (name, expression), ipython = flags.each, workspace.ipython
     started, status = time.monotonic(), StatusLine(ipython)
+    _check_ending(cell, flags)
     values = _values(workspace, expression)
-    if workspace.jobs.pending:
-        workspace.jobs.wait(workspace.jobs.holding(workspace.variables.awaited(cell.source, flags.also)), status)
+    workspace.jobs.before_reading(cell.source, flags.also, status)
     workspace.make_room(held_by(flags.resources))
     request = workspace.request(cell, None, announce=True)
     request.settings = workspace.settings.read()
@@ -87,6 +89,16 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
         status.show(
             summary(f"{len(replies)} {'copies' if replies[1:] else 'copy'} on {hosts}", seconds, Outcome(), files)
         )
+
+
+def _check_ending(cell: Cell, flags: Flags) -> None:
+    with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+        match ast.parse(cell.python).body:
+            case [*_, ast.Assign(targets=[ast.Name(id=name)])]:
+                raise UsageError(
+                    f"`{flags.into}` gets each copy's last expression, and this cell ends in an assignment. "
+                    f"Add a last line with just `{name}`."
+                )
 
 
 def _values(workspace: Workspace, expression: str) -> list[Any]:

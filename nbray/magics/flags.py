@@ -30,6 +30,7 @@ _EXAMPLES = {
     "each": "lr=[0.1, 0.01]",
     "into": "scores",
 }
+_ADDITIVE = ("in", "out", "keep", "env", "resource")
 _OTHER_WORDS = {"background": "bg", "async": "bg", "noblock": "bg", "shell": "on", "name": "on", "ram": "memory"}
 _OTHER_WORDS |= {"i": "in", "input": "in", "inputs": "in", "o": "out", "output": "out", "outputs": "out"}
 
@@ -55,7 +56,12 @@ def parse_flags(line: str, expand: Callable[[str], str] = str) -> Flags:
     flags = Flags()
     if not line:
         return flags
+    seen = set()
     for name, value in _split(line):
+        if name in seen and name not in _ADDITIVE:
+            grid = " For a grid, use `--each pair=itertools.product(A, B)`, and `a, b = pair` in the cell."
+            raise UsageError(f"--{name} is given twice.{grid * (name == 'each')}")
+        seen.add(name)
         if name != "each" and ("$" in value or "{" in value):
             value = expand(value).strip()
         if not value and name != "bg":

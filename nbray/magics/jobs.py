@@ -13,6 +13,7 @@ from nbray.cells.protocol import Reply
 from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import RayError, TaskCancelledError
 from nbray.magics.call import DEATHS, TICK, Call
+from nbray.magics.claims import Claims
 from nbray.magics.flags import did_you_mean
 from nbray.magics.shells import Shell
 from nbray.magics.status import StatusLine, format_seconds, summary
@@ -42,7 +43,11 @@ class Job:
         self.reply: Reply | None = None
         self.error: BaseException | None = None
         self.reported = False
-        """Whether `%nbray wait` has dealt with it."""
+        """Whether its error has been raised."""
+        self.may_change: set[str] = set()
+        """The variables that it looks as if it changes in place."""
+        self.unmet: dict[str, int] = {}
+        """If it failed: the variables that it was to set and did not, with the ids of their stale values."""
         self.status = StatusLine(workspace.ipython)
         self._jobs = workspace.jobs
         self._ended: float | None = None
@@ -117,6 +122,7 @@ class Jobs:
         self.pending: list[Job] = []
         """Those whose variables have not been taken in, oldest first."""
         self.all: dict[str, Job] = {}
+        self._failed: list[Job] = []
         self._workspace = workspace
         self._numbers = itertools.count(1)
 
@@ -135,8 +141,25 @@ class Jobs:
     def on(self, shell: str | None) -> list[Job]:
         return [job for job in self.pending if shell in (None, job.shell.name)]
 
-    def holding(self, tickets: list[Ticket]) -> list[Job]:
-        return [job for job in self.pending if job.ticket in tickets]
+    def before_reading(
+        self, source: str, also: Iterable[str], status: StatusLine, *, queued_on: str | None = None
+    ) -> None:
+        """Wait for the jobs that set what this cell reads. If one of them failed to, raise its error, once.
+
+        A job that is `queued_on` a shell follows that shell's other jobs without waiting here.
+        """
+        if not self.pending and not self._failed:
+            return
+        workspace, also = self._workspace, list(also)
+        claims, tickets = Claims(workspace.ipython, source), workspace.variables.awaited(source, also)
+        reads = claims.reads | set(also)
+        # A cell that changes the same object goes ahead, and the job's end names the conflict.
+        needed = [job for job in self.pending if job.ticket in tickets or job.may_change & (reads - claims.changes)]
+        self.wait([job for job in needed if job.shell.name != queued_on], status)
+        self._failed = [job for job in self._failed if not job.reported]
+        for job in self._failed:
+            if any(job.unmet.get(name) == id(workspace.ipython.user_ns.get(name)) for name in reads):
+                self.raise_failure(job)
 
     def start(
         self, name: str, shell: Shell, ticket: Ticket | None, call: Call, debug: Callable[[], None] | None = None
@@ -223,6 +246,9 @@ class Jobs:
 
     def _take_in(self, job: Job) -> None:
         workspace, notes = self._workspace, []
+        namespace = workspace.ipython.user_ns
+        promised = job.may_change | (job.ticket.names.writes if job.ticket else set())
+        before = {name: namespace.get(name) for name in promised}
         if job.take_in and not isinstance(job.error, ConnectionError):
             outcome = job.take_in()
             job.tell_end(outcome)
@@ -244,6 +270,8 @@ class Jobs:
             failed = job.reply.failed if job.reply else None
             cause = f"{failed.name}: {failed.message}" if failed else str(job.error)
             notes.append(f"The job {job.name} {job.state}. {cause}")
+            job.unmet = {name: id(value) for name, value in before.items() if namespace.get(name) is value}
+            self._failed = [*self._failed[-_REMEMBERED:], job]
             workspace.tracebacks.debug_remote = job.debug if failed else None
         if notes:  # here as well, since the job's own cell may be far up the page
             StatusLine(workspace.ipython).show("", notes)

@@ -12,6 +12,7 @@ from nbray.cells.protocol import Cell, CommMessage, Reply
 from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import TaskCancelledError
 from nbray.magics.call import DEATHS, Call, Viewer
+from nbray.magics.claims import Claims
 from nbray.magics.flags import Flags
 from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
@@ -57,12 +58,11 @@ def start_job(workspace: "Workspace", cell: Cell, flags: Flags) -> None:
     jobs = workspace.jobs
     name = jobs.free_name(flags.job)
     shell_name, _ = workspace.shells.find(flags.on, flags.resources)
-    if jobs.pending:  # those of its own shell it can simply follow
-        needed = jobs.holding(workspace.variables.awaited(cell.source, flags.also))
-        jobs.wait([job for job in needed if job.shell.name != shell_name], StatusLine(workspace.ipython))
+    jobs.before_reading(cell.source, flags.also, StatusLine(workspace.ipython), queued_on=shell_name)
     shell = workspace.open_shell(flags.on, flags.resources)
     ticket, call = _submit(workspace, shell, cell, flags, workspace.screen(), job=name)
-    jobs.start(name, shell, ticket, call, partial(_debug, workspace, shell, cell.source))
+    job = jobs.start(name, shell, ticket, call, partial(_debug, workspace, shell, cell.source))
+    job.may_change = Claims(workspace.ipython, cell.source).may_change
     api.cluster_resources()  # messages keep their order, so the server has the job once it answers this
 
 
@@ -78,7 +78,8 @@ def _shell_when_free(workspace: "Workspace", source: str, flags: Flags, status: 
     jobs = workspace.jobs
     if jobs.pending:
         name, _ = workspace.shells.find(flags.on, flags.resources)
-        jobs.wait([*jobs.holding(workspace.variables.awaited(source, flags.also)), *jobs.on(name)], status)
+        jobs.wait(jobs.on(name), status)
+    jobs.before_reading(source, flags.also, status)
     return workspace.open_shell(flags.on, flags.resources)
 
 

@@ -65,8 +65,8 @@ def _names(extension: Extension, magic: str, line: str, status: StatusLine) -> l
         raise UsageError(f"{magic}: {error}") from None
     if not names:
         raise UsageError(f"{magic} needs the names of variables, as in `{magic} X, y`.")
-    if (workspace := extension.current_workspace()) and workspace.jobs.pending:
-        workspace.jobs.wait(workspace.jobs.holding(workspace.variables.awaited("", names)), status)
+    if workspace := extension.current_workspace():
+        workspace.jobs.before_reading("", names, status)
     namespace = extension.shell.user_ns
     for name in names:
         if name not in namespace:

@@ -102,8 +102,7 @@ class Workspace:
 
     def before_local_cell(self, source: str) -> None:
         started, status = time.monotonic(), StatusLine(self.ipython)
-        if self.jobs.pending:
-            self.jobs.wait(self.jobs.holding(self.variables.awaited(source)), status)
+        self.jobs.before_reading(source, (), status)
         outcome = self.variables.before_local_cell(source)
         if outcome.received:
             self.settings.hooks.adopt()

@@ -14,7 +14,9 @@ def test_loading_starts_nothing_and_imports_little(fresh):
     assert "Not connected" in fresh.check("%nbray status") and psutil.Process(fresh.pid).children() == []
     with Kernel() as kernel:
         kernel.check("%load_ext nbray\nimport sys")
-        assert kernel.check("{'grpc', 'ipywidgets', 'nbray.api', 'nbray.cells'} & set(sys.modules)") == "set()"
+        assert (
+            kernel.check("{'grpc', 'ipywidgets', 'nbray.api', 'nbray.cells.variables'} & set(sys.modules)") == "set()"
+        )
 
 
 def test_loading_and_connecting_again_start_no_second_server(fresh):

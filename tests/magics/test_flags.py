@@ -51,6 +51,8 @@ def test_variables_are_expanded_except_in_each():
         ("--resource TPU", "NAME=AMOUNT"),
         ("--in a.b", "not the name of a variable"),
         ("--each x=[1]", "needs `--into NAME`"),
+        ("--each a=[1] --each b=[2] --into y", "itertools.product"),
+        ("--cpus 1 --cpus 2", "given twice"),
         ("--into y", "goes with"),
         ("--each x=[1] --into y --bg", "cannot go with --bg"),
         ("--out a --keep a", "both"),

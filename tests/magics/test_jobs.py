@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_a_job_returns_at_once_and_its_output_keeps_arriving_under_its_cell(kernel, gate):
     job = kernel.run(f"%%remote --bg train\nprint('<early>')\n{gate.wait}\nloss = 0.5\n'done'")
     job.wait_for("<early>")
@@ -43,6 +46,39 @@ def test_a_name_bound_since_the_job_began_keeps_the_newer_value(local, gate):
     gate.open()
     local.check("%nbray wait")
     assert local.check("x, y") == local.check("%%remote\nx, y") == "('mine', 'job')"
+
+
+@pytest.mark.parametrize("change", ["log.append(1)", "log[:] = [1]", "record(log)", "record_globally()"])
+def test_a_cell_that_reads_what_a_job_changes_in_place_waits(local, gate, change):
+    local.check("log, other = [], [2]\ndef record(to): to.append(1)\ndef record_globally(): log.append(1)")
+    local.check(f"%%remote --bg\n{gate.wait}\nprint(other)\n{change}")
+    assert local.check("other") == "[2]"
+    reader = local.start("log").wait_for("Waiting for")
+    gate.open()
+    assert reader.wait().text == "[1]"
+
+
+def test_an_object_changed_on_both_sides_is_a_conflict_that_is_named(local, gate):
+    local.check("log = []")
+    local.check(f"%%remote --bg\n{gate.wait}\nlog.append('job')")
+    local.check("log.append('mine')")
+    gate.open()
+    assert "log" in local.run("%nbray wait").status
+    assert local.check("log") == "['mine']"
+
+
+@pytest.mark.parametrize("reader", ["print(score)", "%%remote\nprint(score)"])
+def test_a_cell_that_reads_what_a_failed_job_did_not_set_raises_its_error_once(local, reader):
+    local.check("score = 100")
+    local.check("%%remote --bg\nearly = 1\nscore = 1 / 0")
+    assert local.check("early") == "1"
+    stale = local.run(reader)
+    assert (stale.kinds, stale.reply["ename"]) == (["error"], "ZeroDivisionError")
+    assert local.check(reader) == "100"
+
+
+def test_each_refuses_a_cell_that_would_return_nothing(local):
+    assert "just `y`" in local.run("%%remote --each x=[1] --into out\ny = x").text
 
 
 def test_wait_raises_a_job_s_error_once(local):
