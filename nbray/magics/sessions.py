@@ -40,6 +40,8 @@ class _Label(NamedTuple):
     job: str | None
     serial: int
     writes: frozenset[str]
+    reads: frozenset[str]
+    """The variables that it may change in place."""
 
 
 @dataclass
@@ -68,9 +70,9 @@ class Succession:
     def keep(self, shell: Shell, ticket: Ticket, talk: Conversation) -> None:
         """A cell has left."""
         if not self._workspace.private:
-            self._workspace.variables.bequest.sent(ticket.checked)
-            talk.keep(pickle.dumps(_Label(shell.name, ticket.job, ticket.serial, ticket.names.writes)))
-            if shell not in self._shells:
+            label = _Label(shell.name, ticket.job, ticket.serial, ticket.names.writes, frozenset(ticket.roots))
+            talk.keep(pickle.dumps(label))
+            if shell not in self._shells or self._workspace.variables.bequest.has_grown:
                 self._write()
             self._kept.append(talk)
 
@@ -118,9 +120,10 @@ class Succession:
         calls = [(pickle.loads(label), talk) for label, talk in Conversation.inherited()]
         api.cluster_resources()  # once this is answered, so is whether each call has ended
         before, notes, jobs = set(self._namespace), list[str](), list[Job]()
+        in_play = set[str]().union(*(label.reads for label, _ in calls))
         for name, due in will.due.items():
             shell = workspace.shells.adopt(name, will.resources[name], handles[name])
-            due.heirlooms = self._make_room(due.heirlooms, will.kernel == _KERNEL, notes)
+            due.heirlooms = self._make_room(due.heirlooms, in_play, will.kernel == _KERNEL, notes)
             jobs += self._take_up(shell, due, [call for call in calls if call[0].shell == name], notes)
         for label, talk in calls:
             if label.shell not in will.due:
@@ -129,19 +132,26 @@ class Succession:
         self.update()
         self._report(sorted(self._namespace.keys() - before), jobs, notes)
 
-    def _make_room(self, heirlooms: dict[str, Heirloom], same_kernel: bool, notes: list[str]) -> dict[str, Heirloom]:
+    def _make_room(
+        self, heirlooms: dict[str, Heirloom], in_play: set[str], same_kernel: bool, notes: list[str]
+    ) -> dict[str, Heirloom]:
         """A name that this kernel has bound keeps its value, and data that the session has under it gets another."""
         placed = {}
         for name, heirloom in heirlooms.items():
             if name not in self._namespace:
                 placed[name] = heirloom
-            elif heirloom.precious and not same_kernel:
+            elif (heirloom.precious and not same_kernel) or (heirloom.is_data and name in in_play):
                 other = f"{name}_restored"
                 while other in self._namespace or other in heirlooms:
                     other += "_"
                 placed[other] = heirloom
                 notes.append(f"`{name}` keeps the value that this kernel gave it. The session's is `{other}`.")
-            elif not same_kernel and not callable(own := self._namespace[name]) and not isinstance(own, ModuleType):
+            elif (
+                heirloom.uid is None
+                and not same_kernel
+                and not callable(own := self._namespace[name])
+                and not isinstance(own, ModuleType)
+            ):
                 notes.append(f"`{name}` keeps the value that this kernel gave it.")
         return placed
 

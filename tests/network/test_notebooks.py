@@ -37,7 +37,7 @@ def everything(result):
     return "".join(o.get("text") or o.get("data", {}).get("text/plain", "") + "\n" for o in result.all_outputs)
 
 
-def test_a_new_kernel_gets_the_variables_that_were_last_bound_remotely(kernels):
+def test_a_new_kernel_gets_the_variables_that_the_shells_have(kernels):
     old = kernels()
     old.connect()
     old.check("class Point:\n    x = 3\nsent = [1]")
@@ -53,7 +53,9 @@ def test_a_new_kernel_gets_the_variables_that_were_last_bound_remotely(kernels):
     new = kernels()
     new.check("clash = 'mine'")
     said = everything(new.connect())
-    assert "Variables: alias, big, clash_restored, double, elsewhere, items, lines, loss, np, used\n" in said
+    assert (
+        "Variables: Point, alias, big, clash_restored, double, elsewhere, items, lines, loss, np, sent, used\n" in said
+    )
     assert "Local cells had used used." in said
     assert new.check("print(alias is items, items[0].x, items[1:], loss, elsewhere, clash, clash_restored)") == (
         "True 3 [1, 'other'] 0.5 here mine [7]"
@@ -81,6 +83,32 @@ def test_a_running_cell_becomes_a_job_and_its_missed_output_arrives(kernels, tmp
     open(second, "w").close()
     assert (reader.wait().text, queued.ok) == ("42 [1, 2] 43", True)
     new.pump_until(lambda: "later" in everything(attached))
+
+
+@pytest.mark.parametrize("how", ["ended before", "killed meanwhile", "left meanwhile"])
+def test_a_model_that_was_built_locally_and_trained_remotely_is_not_lost(kernels, tmp_path, how):
+    old, go = kernels(), tmp_path / "go"
+    old.connect()
+    old.check("class Net:\n    def fit(self, rate): self.weights = [rate]\nmodel, rate = Net(), 0.5")
+    source = f"print('begun')\n{WAIT.format(str(go))}\nmodel.fit(rate)"
+    if how == "killed meanwhile":
+        old.start(f"%%remote\n{source}").wait_for("begun")
+    else:
+        old.check(f"%%remote --bg train\n{source}")
+    if how == "ended before":
+        go.touch()
+        old.check("%nbray wait")
+    if how == "left meanwhile":
+        old.check("%nbray disconnect")
+        new, name = old, "model_restored"
+    else:
+        old.die()
+        new, name = kernels(), "model"
+    assert name in everything(new.connect())
+    go.touch()
+    assert new.check(f"print({name}.weights, rate)") == "[0.5] 0.5"
+    if new is not old:  # whose own Net is no longer the session's
+        new.check("assert isinstance(model, Net)")
 
 
 def test_jobs_that_ended_meanwhile_come_back_with_their_output_and_errors(kernels, tmp_path, directory):

@@ -118,6 +118,8 @@ class Exchange:
             for record in delivered:
                 directory.give(shell, record)
             self._note_small(shell, gathering.bindings)
+            if not self._transport.private:
+                self.bequest.sent(shell, (name for group, _ in gathering.bindings for name in group))
         return update
 
     def _records(
@@ -186,6 +188,7 @@ class Exchange:
         conflicts = ticket.conflicts(directory, report)
         versions = self._versions(ticket, report, conflicts) if conflicts else {}
         changed = directory.take(ticket.shell, report, set[Uid]().union(*conflicts.values()))
+        self.bequest.changed(ticket.owners[uid] for uid in changed if uid in ticket.owners)
         if report.reloaded:
             peer.modules.reload(report.reloaded)
         if report.ambient and ticket.job is None:

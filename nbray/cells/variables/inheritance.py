@@ -1,4 +1,4 @@
-"""How the variables that were last bound remotely pass to the session's next kernel.
+"""How the variables that the shells have pass to the session's next kernel.
 
 A kernel keeps a list of them on the server. Its successor gives the list to each shell, which reports those names as
 if a cell had just bound them, together with what was bound by the cells whose reports the old kernel never took in.
@@ -20,8 +20,10 @@ class Heirloom(NamedTuple):
     """In the kernel that listed it."""
     shell: str
     uid: Uid | None
+    is_data: bool
+    """False for a small constant, an import or a definition."""
     precious: bool
-    """Whether it is data, and not a small constant, an import or a definition."""
+    """Whether it is data that a shell has made or changed, and not only been sent."""
     used: bool
     """Whether a local cell has read the kernel's copy, and so perhaps changed it, since the shell last saw it."""
 
@@ -45,6 +47,10 @@ def _mark(heap: Heap, value: Any) -> Any:
     return value if (entry := heap.find(value)) is None else Link(entry.uid)
 
 
+def _same(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) is Link and one == other)
+
+
 class Bequest:
     """The kernel's side."""
 
@@ -52,34 +58,51 @@ class Bequest:
         self._directory = directory
         self._bound: dict[str, tuple[str, Any]] = {}
         self._used = set[str]()
+        self._precious = set[str]()
+        self.has_grown = False
+        """Whether a shell has been sent a variable that the last list lacks."""
 
     def bound(self, name: str, shell: str, value: Any) -> None:
+        """By a shell."""
         if _is_variable(name):
             self._bound[name] = shell, _mark(self._directory.heap, value)
+            self._used.discard(name)
+            self._precious.add(name)
+
+    def changed(self, names: Iterable[str]) -> None:
+        """In place, by a shell."""
+        self._precious.update(names)
+
+    def sent(self, shell: str, names: Iterable[str]) -> None:
+        heap = self._directory.heap
+        for name in filter(_is_variable, names):
+            mark = _mark(heap, heap.namespace.get(name, MISSING))
+            if name not in self._bound or not _same(self._bound[name][1], mark):
+                self._bound[name], self.has_grown = (shell, mark), True
+                self._precious.discard(name)
             self._used.discard(name)
 
     def read_locally(self, source: str) -> None:
         if self._bound:
             self._used |= self._bound.keys() & of_cell(source).reads
 
-    def sent(self, names: Iterable[str]) -> None:
-        self._used.difference_update(names)
-
     def heirlooms(self, several_shells: bool) -> list[Heirloom]:
         directory, heap, found = self._directory, self._directory.heap, []
+        self.has_grown = False
         for name, (shell, mark) in list(self._bound.items()):
             value = heap.namespace.get(name, MISSING)
-            if value is MISSING or (_mark(heap, value) != mark if type(mark) is Link else value is not mark):
+            if value is MISSING or not _same(mark, _mark(heap, value) if type(mark) is Link else value):
                 del self._bound[name]
             elif type(mark) is not Link:
-                found.append(Heirloom(name, shell, None, False, False))
+                found.append(Heirloom(name, shell, None, False, False, False))
             else:  # it may have been changed since, in another shell
                 parts = closure([mark.uid], directory.parts) if several_shells else [mark.uid]
                 if sources := set.intersection(*map(directory.sources, parts)):
                     record = directory.nodes[mark.uid].record
                     data = not record.definition and record.type != "builtins:module"
                     source = shell if shell in sources else min(sources)
-                    found.append(Heirloom(name, source, mark.uid, data, data and name in self._used))
+                    flags = data, data and name in self._precious, data and name in self._used
+                    found.append(Heirloom(name, source, mark.uid, *flags))
         return found
 
 
@@ -91,6 +114,15 @@ class Estate:
 
     def note(self, heap: Heap, serial: int, changes: Mapping[str, Any]) -> None:
         self._bound |= {name: (serial, _mark(heap, value)) for name, value in changes.items() if _is_variable(name)}
+
+    def note_inputs(self, heap: Heap, bindings: Mapping[str, Any]) -> None:
+        known = self._bound
+        new = {
+            name: value
+            for name, value in bindings.items()
+            if name not in known or not _same(known[name][1], _mark(heap, value))
+        }
+        self.note(heap, 0, new)
 
     def gather(self, heap: Heap, inventory: Inventory) -> dict[str, Any]:
         """Read before the inventory's update is applied. From now on, every object counts as unknown to the kernel."""

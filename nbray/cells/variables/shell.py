@@ -88,6 +88,7 @@ class ShellVariables:
                 bindings[name] = self._jobs[serial][name]
                 if entry := self._heap.find(bindings[name]):
                     run.working.add(entry.uid)
+        self._estate.note_inputs(self._heap, {name: bindings[name] for name in bindings.keys() - set(update.doomed)})
         run.known = self._own | bindings | dict.fromkeys(filter(attachments.is_attachment, update.absent), MISSING)
         for name in self._namespace.keys() - run.known.keys() - namespace.OF_THE_MODULE:
             del self._namespace[name]
