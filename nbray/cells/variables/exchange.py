@@ -135,8 +135,11 @@ class Exchange:
                 if ticket.shell not in (sources := directory.sources(uid)) or len(sources) > 1:
                     elsewhere[min(sources - {ticket.shell})].append(uid)
                 continue
-            if record.outline is not None and directory.nodes[uid].home == ticket.shell:
-                continue
+            if record.outline is not None:
+                if directory.nodes[uid].home == ticket.shell:
+                    continue
+                # The shell may have an object that this one reaches only through others, which it has not.
+                record = record._replace(children=tuple(closure(record.children, directory.parts)))
             if record.memory is not None:
                 known = set().union(*hashes.values()) if known is None else known
                 record = memory.without(record, known, hashes.get(uid, []))

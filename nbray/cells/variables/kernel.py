@@ -17,7 +17,7 @@ from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.gather import Gathering, local_reach
-from nbray.cells.variables.heap import Heap, ancestors
+from nbray.cells.variables.heap import Heap, ancestors, closure
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Heirloom, Inventory
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
@@ -258,6 +258,7 @@ class KernelVariables:
             ticket.backlog.append(report)
             return None
         values = self._exchange.absorb(ticket, report, all_values=True)
+        ticket.checked.update(name for names, _ in report.bindings for name in names)
         for uid in report.dropped:
             ticket.owners.pop(uid, None)
             ticket.objects.pop(uid, None)
@@ -269,9 +270,10 @@ class KernelVariables:
         gathering = Gathering(self._ipython, self._directory, shell)
         owner = ticket.owners.get(target.uid, "a value")
         packed = [gathering.value(value, owner) for value in (*answer, *values)]
-        gathering.walk(filter(ticket.owners.__contains__, target.children), owner)
+        gathering.walk(ticket.owners.keys() & closure(target.children, self._directory.parts), owner)
         only = ticket.checked | gathering.names.reads
-        gathering.read(Names(reads=frozenset(only) if target.names.everything else target.names.writes), only)
+        touched = frozenset(only) if target.names.everything else target.names.reads | target.names.writes
+        gathering.read(Names(reads=touched), only)
         self._directory.commit(gathering.scan)
         return self._exchange.update(ticket, gathering, packed[:2])
 

@@ -22,7 +22,7 @@ from nbray.cells.names import NOTHING, Names, of_code
 from nbray.cells.own_modules import is_users
 from nbray.cells.variables import caches, layout, memory, proxies, reducers
 from nbray.cells.variables.definitions import is_importable, lookup
-from nbray.cells.variables.heap import Entry, Heap
+from nbray.cells.variables.heap import Entry, Heap, closure
 from nbray.cells.variables.layout import ATOMS, CannotTravelError, Reduction, is_constant
 from nbray.cells.variables.messages import Bindings, Body, Link, Record, Uid, Value
 from nbray.cells.variables.origins import origin
@@ -147,8 +147,13 @@ class Scan:
         for record in anchored:
             uids, names, _ = reach(self.heap, [self.objects[record.uid]], travelling)
             children = tuple(sorted(set(uids) - {record.uid}))
+            for uid in closure(filter(travelling.__contains__, children), self._parts):
+                names = names.union(self.records[uid].names)
             digest = xxh3_128_digest(repr((children, sorted(names.reads), record.outline.spent)).encode())  # type: ignore[union-attr]
             self.records[record.uid] = record._replace(children=children, names=names, digest=digest)
+
+    def _parts(self, uid: Uid) -> list[Uid]:
+        return [part for part in self.records[uid].children if part in self.records and self.records[part].body]
 
     def changed(self) -> list[Uid]:
         return [uid for uid, record in self.records.items() if record.digest != self.heap.entries[uid].digest]

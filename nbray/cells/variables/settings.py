@@ -73,15 +73,23 @@ class _Category(type):
 
 
 @functools.cache
-def _category(module: str, qualname: str) -> type:
+def _category(module: str, qualname: str, version: int) -> type:
     found = vars(sys.modules[module]).get(qualname) if module in sys.modules and module != "__main__" else None
-    return found or _Category(qualname.rpartition(".")[2], (Warning,), {"__module__": module, "__qualname__": qualname})
+    return found or _Category(
+        qualname.rpartition(".")[2], (Warning,), {"__module__": module, "__qualname__": qualname, "version": version}
+    )
+
+
+def _category_name(kind: type) -> tuple[str, str, int]:
+    """A notebook's class that is defined again is another class with the same name."""
+    version = vars(kind)["version"] if type(kind) is _Category else id(kind) * (kind.__module__ == "__main__")
+    return kind.__module__, kind.__qualname__, version
 
 
 def _filters(module: Any, filters: list[Any]) -> dict[None, Any]:
     return {
         None: [
-            (action, text, (kind.__module__, kind.__qualname__), *rest)
+            (action, text, _category_name(kind), *rest)
             for action, text, kind, *rest in filters
             if isinstance(kind, type)
         ]
