@@ -3,50 +3,19 @@
 import asyncio
 import os
 import shutil
-import signal
-from collections import defaultdict
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 from pickle import PickleBuffer
 from typing import Any
 
-import ray
-
 from nbray.cluster import events
-from nbray.cluster.exits import Exit
 from nbray.cluster.folders import private_folder
-from nbray.engine.remains import Remains, describe_exit, users_frames
+from nbray.cluster.process import Process
+from nbray.wire.messages import Answer, Question
 from nbray.wire.records import TICKET, ObjectId
 
 _READ_SIZE = 1 << 20
 _TICKET_PAUSE = 0.02
-_RAY_FOLDER = f"{Path(ray.__file__).parent}{os.sep}"
-
-
-class _Process:
-    """A worker that has made its own folder in the agent's, with the files that outlast it."""
-
-    def __init__(self, pid: int, folder: Path) -> None:
-        self.pid, self.exit = pid, Exit(pid)
-        self._folder = folder / str(pid)
-        self._errors = os.open(self._folder / "errors", os.O_RDONLY | os.O_NONBLOCK)
-        self.lines: dict[str, tuple[asyncio.StreamReader, asyncio.StreamWriter]] = {}
-        self.parked = defaultdict[int, asyncio.Event](asyncio.Event)
-        self.deadline: asyncio.TimerHandle | None = None
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-
-    def remains(self, code: int | None) -> Remains:
-        log, stack = ((self._folder / name).read_text(errors="replace") for name in ("log", "stack"))
-        with suppress(OSError):  # what it wrote as it died, which its own thread had no time to read
-            log += os.read(self._errors, _READ_SIZE).decode(errors="replace")
-        stack = "".join(line for line in stack.splitlines(keepends=True) if _RAY_FOLDER not in line)
-        os.close(self._errors)
-        shutil.rmtree(self._folder)
-        return Remains(self.pid, describe_exit(code), log, users_frames(stack))
 
 
 class Agent:
@@ -54,7 +23,7 @@ class Agent:
         self._keeper = private_folder()
         self._folder = self._keeper.__enter__()
         self._listener: asyncio.Task[asyncio.Server] | None = None
-        self._processes: dict[int, _Process] = {}
+        self._processes: dict[int, Process] = {}
         self._events: list[events.Event] = []
         self._stirred = asyncio.Event()
         self._taken: tuple[int, list[events.Event]] = 0, []
@@ -79,7 +48,7 @@ class Agent:
             return
         self._posted = number
         for command in commands:
-            if isinstance(command, events.Answer):
+            if isinstance(command, events.Response):
                 self._questions.pop(command.number).set_result(command.value)
             elif isinstance(command, events.Clear):
                 asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self._folder / command.session, True)
@@ -87,7 +56,7 @@ class Agent:
                 with suppress(OSError, RuntimeError):  # it has died or been dismissed, and its Gone will follow
                     self._command(process, command)
 
-    def _command(self, process: _Process, command: events.Write | events.Dismiss | events.Signal) -> None:
+    def _command(self, process: Process, command: events.Write | events.Dismiss | events.Signal) -> None:
         match command:
             case events.Write(_, line, frames):
                 process.lines[line][1].write(frames)
@@ -103,6 +72,10 @@ class Agent:
         """An object dies with the process that made its ref, and a result belongs to the caller. It stays here."""
         self._questions.pop(question).set_result(None)
         return [(offset, PickleBuffer(data)) for offset, data in self._offers[blob]]
+
+    async def peek(self, pid: int, question: Question) -> Answer:
+        process = self._processes.get(pid)
+        return Answer(0) if process is None else await process.peek(question)
 
     # For the workers.
 
@@ -147,13 +120,13 @@ class Agent:
             writer.close()
             return
         line, pid, session = greeting[0], int(greeting[1]), greeting[2]
-        process = self._processes[pid] = self._processes.get(pid) or _Process(pid, self._folder)
+        process = self._processes[pid] = self._processes.get(pid) or Process(pid, self._folder)
         process.lines[line] = reader, writer
         if len(process.lines) == 2:
             self._emit(events.Joined(pid, session))
             await self._follow(process)
 
-    async def _follow(self, process: _Process) -> None:
+    async def _follow(self, process: Process) -> None:
         tickets = asyncio.create_task(self._follow_tickets(process))
         with suppress(ConnectionError):
             while frames := await process.lines["link"][0].read(_READ_SIZE):
@@ -168,9 +141,9 @@ class Agent:
             event.set()
         for _, writer in process.lines.values():
             writer.close()
-        self._emit(events.Gone(process.pid, process.remains(code).story()))
+        self._emit(events.Gone(process.pid, process.remains(code)))
 
-    async def _follow_tickets(self, process: _Process) -> None:
+    async def _follow_tickets(self, process: Process) -> None:
         """Looks only now and then, so that a flood of tasks costs the agent nothing."""
         reader, writer = process.lines["feed"]
         transport: Any = writer.transport

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import ray
 from ray.exceptions import RayError
+from ray.experimental import get_local_object_locations
 
 from nbray.engine import Loss
 from nbray.exceptions import ObjectLostError
@@ -98,7 +99,18 @@ class Blobs:
             entry.ref = entry.opened = None
 
     def locate(self, blob: ObjectId) -> tuple[Literal["memory", "disk"], str | None]:
-        return "memory", None
+        entry = self._entries.get(blob)
+        if entry is None or entry.ref is None:
+            return "memory", None
+        place = get_local_object_locations([entry.ref]).get(entry.ref, {})
+        nodes = place.get("node_ids")
+        return "disk" if place.get("did_spill") else "memory", nodes[0] if nodes and len(nodes) == 1 else None
+
+    def spilled(self) -> int:
+        refs: list[Any] = [entry.ref for entry in self._entries.values() if entry.ref is not None]
+        return sum(
+            place["object_size"] or 0 for place in get_local_object_locations(refs).values() if place["did_spill"]
+        )
 
     def loss_of(self, blob: ObjectId) -> Loss | None:
         entry = self._entries.get(blob)

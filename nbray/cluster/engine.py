@@ -227,6 +227,9 @@ class Cluster:
         else:
             self._host.task_lost(attempt.task.spec.id, "was stopped.")
 
+    def is_busy(self, station: Station) -> bool:
+        return station.ticket in self._by_ticket
+
     def gone(self, station: Station, cause: str) -> None:
         if attempt := self._by_ticket.get(station.ticket):
             attempt.cause = cause
@@ -235,8 +238,8 @@ class Cluster:
 
     def cut_off(self, node: str, cause: str) -> None:
         for attempt in list(self._tries.values()):
-            if attempt.reporting_from == node or attempt.cause == cause:
-                attempt.cause = cause
+            if attempt.reporting_from == node or (attempt.station and attempt.station.relay.node == node):
+                attempt.cause = attempt.cause or cause
                 self._lose(attempt)
 
     def _lose(self, attempt: Try) -> None:
@@ -248,7 +251,7 @@ class Cluster:
         if task.actor is not None:
             ray.kill(attempt.handle)
             if station is not None:
-                station.dismiss(0)
+                station.dismiss(0, "was given up by Ray.")
             self._host.actor_lost(task.spec.id, cause, memory=memory)
         else:
             bystander = station is not None and station.killed_for not in (0, attempt.ticket)
@@ -271,7 +274,7 @@ class Cluster:
             self._loop.call_later(_NUDGE_DELAY, self._nudge, task, station)
         elif station.ticket == attempt.ticket:
             station.killed_for = attempt.ticket
-            station.signal(signal.SIGKILL)
+            station.kill("was killed by nbray.cancel(force=True).")
 
     def _nudge(self, task: Task, station: Station) -> None:
         """Makes C code that holds the GIL but checks for signals let the worker read its Interrupt."""
@@ -284,7 +287,9 @@ class Cluster:
             return
         self._close(attempt)
         if attempt.station is not None:
-            attempt.station.dismiss(EXIT_GRACE if graceful else 0)
+            attempt.station.dismiss(
+                EXIT_GRACE if graceful else 0, f"was {'retired' if graceful else 'killed'} with its actor."
+            )
         # Otherwise Ray ends it, once its one call has returned, since this was the last handle.
         if attempt.station is None or not graceful:
             ray.kill(attempt.handle)
@@ -326,10 +331,22 @@ class Cluster:
     def store_usage(self) -> StoreUsage:
         nodes = [node for node in self.nodes() if node.alive]
         capacity = int(sum(node.total.get("object_store_memory", 0) for node in nodes))
-        return StoreUsage(capacity, capacity - int(sum(n.available.get("object_store_memory", 0) for n in nodes)), 0)
+        free = int(sum(node.available.get("object_store_memory", 0) for node in nodes))
+        return StoreUsage(capacity, capacity - free, self._blobs.spilled())
 
     async def peek(self, worker: Peer, question: Question) -> Answer | None:
-        return None
+        if (station := self._fleet.station_of(worker)) is None:
+            return Answer(0)
+        if question == "restart":
+            station.kill("was restarted on request.")
+            return Answer(0)
+        try:
+            answer: Answer = await station.relay.agent.peek.remote(station.pid, question)
+        except ray_errors.RayError:
+            return Answer(0, "The worker's node is out of reach.")
+        if answer.vitals and (attempt := self._by_ticket.get(station.ticket)) and attempt in self._running:
+            answer.vitals.task = attempt.task.spec.id
+        return answer
 
     def set_resource(self, name: str, capacity: float) -> bool:
         return False

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from nbray.engine.remains import Remains
 from nbray.wire.records import SessionId
 
 Line: TypeAlias = Literal["link", "feed"]
@@ -36,7 +37,7 @@ class Gone(NamedTuple):
     """The last event of a worker."""
 
     pid: int
-    cause: str
+    remains: Remains
 
 
 class Write(NamedTuple):
@@ -57,7 +58,7 @@ class Signal(NamedTuple):
     number: int
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     number: int
     value: Any
 
@@ -69,4 +70,4 @@ class Clear(NamedTuple):
 
 
 Event: TypeAlias = Joined | Began | Said | Asked | Gone
-Command: TypeAlias = Write | Dismiss | Signal | Answer | Clear
+Command: TypeAlias = Write | Dismiss | Signal | Response | Clear

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from secrets import token_hex
-from typing import Any, Protocol
+from typing import Protocol
 
 import ray
 from ray.exceptions import RayError
@@ -13,7 +13,8 @@ from nbray.cluster import events
 from nbray.cluster.blobs import Blobs
 from nbray.cluster.relay import Relay
 from nbray.cluster.station import Station
-from nbray.engine import Host
+from nbray.engine import Host, Peer
+from nbray.engine.remains import Remains, describe_exit
 from nbray.wire.framing import ProtocolError
 from nbray.wire.messages import Bind, Done
 from nbray.wire.records import ObjectId, SessionId
@@ -33,6 +34,8 @@ class Listener(Protocol):
     def began(self, station: Station) -> None: ...
 
     def reported(self, station: Station, done: Done) -> None: ...
+
+    def is_busy(self, station: Station) -> bool: ...
 
     def gone(self, station: Station, cause: str) -> None: ...
 
@@ -78,10 +81,13 @@ class Fleet:
     def of(self, session: SessionId) -> list[Station]:
         return [s for stations in self._stations.values() for s in stations.values() if s.session == session]
 
+    def station_of(self, peer: Peer) -> Station | None:
+        return next((s for stations in self._stations.values() for s in stations.values() if s.peer is peer), None)
+
     def end_session(self, session: SessionId) -> None:
         self.sessions.discard(session)
         for station in self.of(session):
-            station.dismiss(SESSION_GRACE)
+            station.dismiss(SESSION_GRACE, "ended with its session.")
         for relay in self._relays.values():
             asyncio.get_running_loop().call_later(SESSION_GRACE, relay.send, events.Clear(session))
 
@@ -112,7 +118,7 @@ class Fleet:
         cause = f"was lost with its node, or with nbray's agent there: {error}"
         with self._host.turn:
             for station in list(self._stations[relay].values()):
-                self._bury(station, cause)
+                self._bury(station, Remains(station.pid, cause, "", ""))
             del self._relays[relay.node], self._stations[relay]
             self._listener.cut_off(relay.node, cause)
         if relay.node == self._home:
@@ -136,8 +142,8 @@ class Fleet:
                     case events.Began(_, ticket) if station:
                         station.ticket = ticket
                         self._listener.began(station)
-                    case events.Gone(_, cause) if station:
-                        self._bury(station, cause)
+                    case events.Gone(_, remains) if station:
+                        self._bury(station, remains)
                         self._postpone_retirement(relay)
 
     def _admit(self, station: Station) -> Station:
@@ -145,14 +151,14 @@ class Fleet:
             station.peer, welcome = self._host.attach_worker(station.session, station.send)
             station.feed(Bind(welcome, station.relay.node, {}))
         else:
-            station.dismiss(0)
+            station.dismiss(0, "came after its session had ended.")
         return station
 
     def _hear(self, station: Station, frames: bytes) -> None:
         try:
             messages = station.deframer.feed(frames)
         except ProtocolError:  # the user's code has written to the socket
-            station.relay.send(events.Dismiss(station.pid, 0))
+            station.kill("was stopped, because its code wrote to nbray's socket.")
             return
         for message in messages:
             if type(message) is Done:
@@ -160,36 +166,40 @@ class Fleet:
             elif station.peer is not None:
                 self._host.receive(station.peer, message)  # type: ignore[arg-type]
 
-    def _bury(self, station: Station, cause: str) -> None:
+    def _bury(self, station: Station, remains: Remains) -> None:
+        if station.reason:
+            remains = remains._replace(cause=station.reason)
+        elif remains.cause == describe_exit(0) and not self._listener.is_busy(station):
+            remains = remains._replace(cause="was retired by Ray, since it was idle or had reached max_calls.")
         del self._stations[station.relay][station.pid]
-        self._listener.gone(station, cause)
+        self._listener.gone(station, remains.story())
         if peer := station.peer:
             station.peer = None
-            self._host.detach(peer, cause, cause)
+            self._host.detach(peer, remains.cause if station.dismissed else remains.story(), remains.log)
 
     # Their questions.
 
-    def _asker(self, relay: Relay, asked: events.Asked) -> Any:
+    def _asker(self, relay: Relay, asked: events.Asked) -> Peer | None:
         station = self._stations.get(relay, {}).get(asked.pid)
-        return station and station.peer
+        return station.peer if station else None
 
     def _find_agent(self, relay: Relay, asked: events.Asked, node: str) -> None:
-        relay.send(events.Answer(asked.number, self._relay(node).name))
+        relay.send(events.Response(asked.number, self._relay(node).name))
 
     def _adopt(self, relay: Relay, asked: events.Asked, blob: ObjectId, checksum: int) -> None:
         if peer := self._asker(relay, asked):
             self._blobs.adopt(blob, relay.agent.claim.remote(blob, asked.number), checksum)
             self._host.add_blob(peer, blob)
         else:
-            relay.send(events.Answer(asked.number, None))
+            relay.send(events.Response(asked.number, None))
 
     def _locate(self, relay: Relay, asked: events.Asked, blob: ObjectId) -> None:
         ref = self._blobs.lend(blob)
-        relay.send(events.Answer(asked.number, [] if ref is None else [ref]))
+        relay.send(events.Response(asked.number, [] if ref is None else [ref]))
 
     def _note_loss(self, relay: Relay, asked: events.Asked, blob: ObjectId, error: str) -> None:
         self._blobs.lose(blob, error)
-        relay.send(events.Answer(asked.number, None))
+        relay.send(events.Response(asked.number, None))
 
     def _answer_when_unneeded(self, relay: Relay, asked: events.Asked) -> None:
         """Ray retires no worker that has a call under way, so this keeps one whose actors would die with it."""
@@ -198,6 +208,6 @@ class Fleet:
             if (peer := self._asker(relay, asked)) and self._host.is_needed(peer):
                 self._answer_when_unneeded(relay, asked)
             else:
-                relay.send(events.Answer(asked.number, None))
+                relay.send(events.Response(asked.number, None))
 
         asyncio.get_running_loop().call_later(_NEED_INTERVAL, check)

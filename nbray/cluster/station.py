@@ -1,5 +1,6 @@
 """The server's record of one worker on Ray."""
 
+import signal
 from collections.abc import Callable
 from functools import partial
 
@@ -19,6 +20,8 @@ class Station:
         self.ticket = 0
         """The last that it is known to have begun."""
         self.dismissed = False
+        self.reason = ""
+        """Why the server has ended it, in words that follow "the worker"."""
         self.killed_for = 0
         """The ticket of the task whose cancel has killed it."""
         self.deframer = Deframer[ToRaylet](ToRaylet)
@@ -32,8 +35,12 @@ class Station:
     def signal(self, number: int) -> None:
         self.relay.send(events.Signal(self.pid, number))
 
-    def dismiss(self, grace: float) -> None:
-        self.dismissed = True
+    def kill(self, reason: str) -> None:
+        self.reason = reason
+        self.signal(signal.SIGKILL)
+
+    def dismiss(self, grace: float, reason: str) -> None:
+        self.dismissed, self.reason = True, self.reason or reason
         self._turn.defer(partial(self.relay.send, events.Dismiss(self.pid, grace)))  # behind what it has been fed
 
 

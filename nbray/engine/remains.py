@@ -34,12 +34,13 @@ def describe_exit(code: int | None) -> str:
     return f"was killed by {name} ({signal.strsignal(-code)}).{hint}"
 
 
-def users_frames(dump: str) -> str:
-    """What faulthandler wrote, without nbray's own frames and idle threads."""
+def users_frames(dump: str, *hidden: str) -> str:
+    """What faulthandler wrote, without idle threads, and the frames of nbray and of the `hidden` folders."""
+    ours = (_OUR_FRAME, '  File "<frozen runpy>', *(f'  File "{folder}{os.sep}' for folder in hidden))
     kept: list[str] = []
     for block in dump.split("\n\n"):
         lines = block.splitlines()
-        theirs = [line for line in lines if not line.startswith((_OUR_FRAME, '  File "<frozen runpy>'))]
+        theirs = [line for line in lines if not line.startswith(ours)]
         idle = len(theirs) < len(lines) and all("threading.py" in line for line in theirs[1:])
         if any(line.startswith("  File") for line in theirs) and not idle:
             kept.append("\n".join(theirs))

@@ -73,7 +73,7 @@ class _Worker:
         session = os.environ["NBRAY_SESSION"]
         self.node = ray.get_runtime_context().get_node_id()
         # By name, because Ray never retires a worker that has been passed a handle.
-        handle = ray.get_actor(Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", self.node))
+        handle: Any = ray.get_actor(Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", self.node))
         folder: str = handle.folder.remote().future().result()
         self._agent = Agent(handle)
         self._waits, self._blobs = Waits(self._agent), RayBlobs(self._agent)
@@ -162,6 +162,7 @@ def _open_records(folder: Path) -> tuple[int, tuple[int, int]]:
     for fatal in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL):
         signal.signal(fatal, signal.SIG_DFL)  # Ray's own account would crowd out the task's last output
     faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(signal.SIGIO, stack)
     os.mkfifo(folder / "errors")
     return log, (os.open(folder / "errors", os.O_RDONLY | os.O_NONBLOCK), os.open(folder / "errors", os.O_WRONLY))
 

@@ -109,6 +109,20 @@ def test_ray_retires_spare_workers_but_not_one_whose_actor_would_die(Resident, t
     wait_until(lambda: sum(map(is_running, pids)) <= 2)
 
 
+def test_a_worker_that_holds_the_gil_still_shows_its_log_and_stack(Resident):
+    def stuck_in_c():
+        print("going in")
+        while True:
+            ctypes.PyDLL(None).sleep(600)
+
+    actor = Resident.remote()
+    worker = nbray.get(actor.run.remote(lambda: nbray.get_runtime_context().get_worker_id()))
+    actor.run.remote(stuck_in_c)
+    wait_until(lambda: "going in" in nbray.state.logs(worker))
+    stack = nbray.state.stack(worker)
+    assert "stuck_in_c" in stack and "site-packages" not in stack
+
+
 def test_a_node_with_another_version_of_nbray_is_named(session):
     other = nbray.remote(lambda: None).options(runtime_env={"env_vars": {"NBRAY_VERSION": "0.0.0"}})
     with pytest.raises(nbray.exceptions.RuntimeEnvSetupError, match=f"{socket.gethostname()} has nbray"):
