@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import time
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -15,6 +16,9 @@ from nbray.client.refs import ObjectRef
 from nbray.wire.serialization import ATOMS, Binding, noting_refs, serialize
 
 WATCH_LIMIT = 16 << 10
+
+_SLOW_LOOK = 0.1
+"""A function that takes longer than this to pickle and hash is not looked at for more than half of the time."""
 
 LEADING_PATHS: list[str] = []
 """In a worker, the folders of its runtime_env, which stay first on `sys.path`."""
@@ -66,8 +70,12 @@ class _Exported(NamedTuple):
     """The directory and the length of `sys.path`, where the workers follow them."""
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
+    trusted: tuple[int, float] | None
+    """If it uses a large value that may change: the client's count of waits, and a time, until both have passed."""
 
     def is_current(self) -> bool:
+        if self.trusted is not None and self.trusted[0] != self.ref.client.waits and time.monotonic() > self.trusted[1]:
+            return False
         if self.place is not None and self.place != (_directory(), len(sys.path)):
             return False
         for read, value in self.bindings:
@@ -79,7 +87,7 @@ class _Exported(NamedTuple):
 class Export:
     """The next call notices a variable that is rebound, or a small one that is changed in place.
 
-    A large one that is changed in place is noticed at the first call of the next cell.
+    A large one that is changed in place is noticed at the first call after a `get` or a `wait`, or in the next cell.
     """
 
     def __init__(self, value: object, name: str) -> None:
@@ -93,6 +101,7 @@ class Export:
         return self._send(client, origin)
 
     def _send(self, client: Client, origin: int) -> ObjectRef[Any]:
+        began = time.monotonic()
         try:
             serialized = serialize((_Place() if client.info.private else None, self._value))
         except Exception as error:  # pickling runs the user's code
@@ -101,13 +110,16 @@ class Export:
         digest = xxhash.xxh3_128()
         for _, piece in serialized.pieces():
             digest.update(piece)
+        cost = time.monotonic() - began
         ref = client.exports.get(digest.digest())
         if ref is None:
             ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
         changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
         place = (_directory(), len(sys.path)) if client.info.private else None
-        self._last = _Exported(ref, origin, place, serialized.bindings, fingerprints)
+        rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
+        trusted = (client.waits, rest) if len(fingerprints) < len(changeable) else None
+        self._last = _Exported(ref, origin, place, serialized.bindings, fingerprints, trusted)
         _sent.add(self)
         client.console.after_cell = _forget_stale
         return ref

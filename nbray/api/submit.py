@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nbray.api import arguments, options
+from nbray.api.edits import look_for_edits
 from nbray.api.exports import Export
 from nbray.api.generators import ObjectRefGenerator
 from nbray.api.runtime_env import RuntimeEnv
@@ -29,6 +30,8 @@ def prepare(
     call = context.worker and context.current_call()
     origin, parent = (call.run.spec.origin, call.run.spec.id) if call else (client.console.origin, 0)
     if isinstance(target, Export):
+        if not call:
+            look_for_edits(client, origin)
         target = target.ref(client, origin)
         if env is not None:
             how = replace(how, needs=env.with_files(how.needs, client, origin))

@@ -55,6 +55,8 @@ class Client:
         """The same for a future, so it is entered on one thread and left on another."""
         self.new_queue: Callable[[], SimpleQueue[Any]] = SimpleQueue
         """What a wait sleeps on. Ray gives a CPU back only inside its own calls, so there a task sleeps inside Ray."""
+        self.waits = 0
+        """How often this process has waited for results. A change marks the end of a burst of submits."""
         self.sleepers: dict[int, SimpleQueue[None]] = {}
         """What wakes each thread that is in `wait`."""
         self.is_cut_off: Callable[[], bool] = lambda: False
@@ -191,6 +193,7 @@ class Client:
 
     def wait(self, targets: Sequence[Slot | Stream], spare: int, timeout: float | None, eager: bool = False) -> None:
         """Returns when at most `spare` of the targets have no outcome, at the timeout, or if `eager` at any failure."""
+        self.waits += 1
         pending = {id(target): target for target in targets if target.outcome is None}
         if len(pending) <= spare:
             return

@@ -2,21 +2,27 @@
 
 import mmap
 import os
+import shutil
 import sys
 import tempfile
 from bisect import bisect
+from contextlib import suppress
 
 PAGE = mmap.ALLOCATIONGRANULARITY
+
+
+def _fits(folder: str, size: int) -> bool:
+    return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free >= size
 
 
 class Arena:
     """A sparse file. The lowest room that fits is used first: reused pages are several times faster."""
 
     def __init__(self, capacity: int) -> None:
-        if sys.platform == "linux":
+        if hasattr(os, "memfd_create"):  # macOS lacks it, and so do some builds of Python for Linux
             self.fd = os.memfd_create("nbray-store")
         else:
-            with tempfile.TemporaryFile() as file:
+            with tempfile.TemporaryFile(dir="/dev/shm" if _fits("/dev/shm", capacity) else None) as file:
                 self.fd = os.dup(file.fileno())
         self.size = 0
         """The end of the last page that is, or was, in use."""
@@ -61,7 +67,8 @@ class Arena:
     def trim(self) -> None:
         """Gives the free pages back to the system. Elsewhere than on Linux they are a file's, which it can page out."""
         if sys.platform == "linux":
-            for start, end in self._holes:
-                self._mapping.madvise(mmap.MADV_REMOVE, start, end - start)
+            with suppress(OSError):  # the file system cannot make holes
+                for start, end in self._holes:
+                    self._mapping.madvise(mmap.MADV_REMOVE, start, end - start)
         if self._holes and self._holes[-1][1] == self.size:
             self.size = self._holes.pop()[0]

@@ -4,8 +4,10 @@ import builtins
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from itertools import chain, islice
+from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from nbray import api
@@ -51,6 +53,18 @@ def _run(
 
 def _value(argument: object) -> object:
     return api.get(argument) if isinstance(argument, api.ObjectRef) else argument
+
+
+def _snapshots(items: Iterator[Any]) -> Iterator[Any]:
+    """A generator may refill one buffer for every item, while the earlier ones still wait in their batch."""
+    previous: list[Any] = []
+    for item in items:
+        may_be_refilled = not previous or item is previous[0]
+        previous[:] = [item]
+        if may_be_refilled:
+            with suppress(Exception):  # it is pickled later, which gives the better error
+                item = deepcopy(item)
+        yield item
 
 
 class _Mapping:
@@ -124,7 +138,8 @@ def map(
     size = whole({"batch_size": batch_size}, "batch_size", 0, least=1)
     spread = len(iterables) > 1
     task = api.remote(partial(_run, function, spread, float("inf") if size else _CUT_OFF)).options(**given)
-    items = zip(*iterables, strict=False) if spread else iter(iterables[0])
+    sources = [_snapshots(source) if isinstance(source, GeneratorType) else source for source in iterables]
+    items = zip(*sources, strict=False) if spread else iter(sources[0])
     total = min((len(iterable) for iterable in iterables if isinstance(iterable, Sized)), default=None)
     mapping = _Mapping(task, items, total, capacity(given), size)
     began, bar = time.monotonic(), None

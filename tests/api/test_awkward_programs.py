@@ -266,3 +266,11 @@ def test_a_forked_child_of_a_task_is_told_why_it_cannot_use_nbray():
         return said.get(), said.get()
 
     assert all("before forking" in text for text in nbray.get(fork.remote([nbray.put(1)])))
+
+
+def test_map_sees_each_item_of_a_generator_that_refills_one_buffer():
+    def refilling(buffer):
+        for buffer[0] in range(300):
+            yield buffer
+
+    assert nbray.map(lambda buffer: buffer[0], refilling([None])) == list(range(300))
