@@ -6,8 +6,7 @@ import gc
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
