@@ -16,7 +16,7 @@ from nbray.api.conversation import Conversation
 from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Cell, Output, Reply
 from nbray.cells.shell import run_copy
-from nbray.cells.variables import Outcome
+from nbray.cells.variables import Outcome, VariableError
 from nbray.exceptions import RayError
 from nbray.magics.call import Call
 from nbray.magics.flags import Flags
@@ -81,7 +81,11 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
     talks = (Conversation(task, workspace.front, request, snapshot, index) for index in range(len(values)))
     sweep = _Sweep(workspace, talks, [f"{name}={reprlib.repr(value)}" for value in values], flags.timeout)
     with tqdm(total=len(values), desc=name, unit="cell") as bar:
-        replies = sweep.run(bar)
+        try:
+            replies = sweep.run(bar)
+        except BaseException:
+            _keep_finished(workspace, sweep.finished(), f"{flags.into}_partial")
+            raise
     ipython.user_ns[flags.into] = [workspace.variables.unpack(reply.variables) for reply in replies]
     seconds, files = time.monotonic() - started, sorted({file for reply in replies for file in reply.files})
     if replies and (files or worth_telling(Outcome(), seconds)) and not sweep.screen.clear_pending:
@@ -89,6 +93,19 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
         status.show(
             summary(f"{len(replies)} {'copies' if replies[1:] else 'copy'} on {hosts}", seconds, Outcome(), files)
         )
+
+
+def _keep_finished(workspace: Workspace, replies: dict[int, Reply], name: str) -> None:
+    results = {}
+    for index, reply in replies.items():
+        with contextlib.suppress(VariableError):  # the error that ended the sweep matters more
+            results[index] = workspace.variables.unpack(reply.variables)
+    if results:
+        workspace.ipython.user_ns[name] = results
+        note = (
+            f"`{name}` has the results of the copies that finished ({len(results)}), by the position of their values."
+        )
+        StatusLine(workspace.ipython).show("", [note])
 
 
 def _check_ending(cell: Cell, flags: Flags) -> None:
@@ -135,7 +152,7 @@ class _Sweep:
                             self._finish(index, copy)
                             bar.update()
                     if button.presses:
-                        raise KeyboardInterrupt("The copies were stopped, and nothing was bound.")
+                        raise KeyboardInterrupt("The copies were stopped.")
                     while shown < len(self._copies) and self._copies[shown].reply:
                         self._copies[shown].take(self.screen)
                         shown += 1
@@ -144,13 +161,16 @@ class _Sweep:
                 self._stop_the_rest()
         return [copy.reply for copy in self._copies if copy.reply]
 
+    def finished(self) -> dict[int, Reply]:
+        return {index: copy.reply for index, copy in enumerate(self._copies) if copy.reply and not copy.reply.failed}
+
     def _submit(self) -> None:
         while len(self._running) < self._window and (talk := next(self._talks, None)):
             self._running[len(self._copies)] = copy = _Copy(self._workspace, talk, self._timeout)
             self._copies.append(copy)
 
     def _finish(self, index: int, copy: _Copy) -> None:
-        note = f"This was the copy with {self._labels[index]}. The others were stopped, and nothing was bound."
+        note = f"This was the copy with {self._labels[index]}. Those still running were stopped."
         if not copy.call.ended:
             raise TimeoutError(f"The cell ran past --timeout. {note}")
         del self._running[index]

@@ -131,6 +131,8 @@ def _set(flags: Flags, name: str, value: str) -> None:
             flags.resources[name[:-1].upper()] = _amount(value)
         case "memory":
             flags.resources["memory"] = parse_size(value.strip("'\""))
+            if flags.resources["memory"] < 1_000_000:
+                raise ValueError(f"{value} is under 1 MB. Give a unit, as in `--memory 4GB`.")
         case "resource":
             for pair in re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", value).strip(", ")):
                 resource, equals, amount = pair.rpartition("=")

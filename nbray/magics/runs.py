@@ -13,7 +13,7 @@ from nbray.cells.variables import Outcome, Ticket
 from nbray.exceptions import TaskCancelledError
 from nbray.magics.call import DEATHS, Call, Viewer
 from nbray.magics.claims import Claims
-from nbray.magics.flags import Flags
+from nbray.magics.flags import Flags, did_you_mean
 from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
 from nbray.magics.shells import Shell, describe
@@ -30,6 +30,7 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
     started, status, screen = time.monotonic(), StatusLine(workspace.ipython), workspace.screen()
     shell = _shell_when_free(workspace, cell.source, flags, status)
     ticket, call = _submit(workspace, shell, cell, flags, screen)
+    new = bool(flags.on) and not shell.answered  # worth a word, since a mistyped name starts a shell too
 
     def say_if_waiting() -> None:
         if not shell.answered and call.started is None and not status.drawn and time.monotonic() - started > _PATIENCE:
@@ -41,9 +42,16 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
     seconds = time.monotonic() - started
     if cell.show_result and outcome.result is not None:
         workspace.variables.remember(outcome.result)
+    for name in () if reply.failed else (*flags.also, *flags.fetch, *flags.keep):
+        if name != "_" and name not in (namespace := workspace.ipython.user_ns):
+            outcome.notes.append(
+                f"A flag names `{name}`, and there is no such variable.{did_you_mean(name, namespace)}"
+            )
     # After `clear_output(wait=True)`, one more output would wipe the last frame of an animation.
-    if outcome.notes or ((reply.files or worth_telling(outcome, seconds)) and not screen.clear_pending):
-        line = summary(f"{shell.name} on {reply.host}", seconds, outcome, reply.files) + status.waited
+    if outcome.notes or ((new or reply.files or worth_telling(outcome, seconds)) and not screen.clear_pending):
+        line = (
+            summary(f"{'new shell ' * new}{shell.name} on {reply.host}", seconds, outcome, reply.files) + status.waited
+        )
         (StatusLine(workspace.ipython) if screen.clears else status).show(line, outcome.notes)
     if reply.failed:
         error = rebuild(reply.failed)

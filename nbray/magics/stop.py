@@ -1,6 +1,6 @@
 """The stop button, while the kernel attends to a remote cell."""
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal`'s enums make each call ten times slower
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -129,6 +129,12 @@ def test_put_get_keep_and_out_decide_where_a_value_is(kernel):
     assert "Did you mean small?" in kernel.run("%put smal").error["evalue"]
 
 
+def test_a_mistyped_name_in_a_flag_is_pointed_out(local):
+    assert "Did you mean model?" in local.run("%%remote --out modle\nmodel = 1").status
+    assert local.run("%%remote --on mian\n1").status.startswith("new shell mian")
+    local.check("%nbray restart mian")
+
+
 def test_a_remote_expression_returns_its_value_and_fetches_nothing_else(kernel):
     kernel.check("%%remote --keep numbers\nnumbers = list(range(10))")
     assert kernel.check("total = %remote sum(numbers)\ntotal, type(total)") == "(45, int)"

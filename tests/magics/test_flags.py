@@ -47,6 +47,7 @@ def test_variables_are_expanded_except_in_each():
         ("--cpus -1", "not an amount"),
         ("--cpus nan", "not an amount"),
         ("--memory lots", "not a size"),
+        ("--memory 4", "Give a unit"),
         ("--timeout 0", "more than zero"),
         ("--resource TPU", "NAME=AMOUNT"),
         ("--in a.b", "not the name of a variable"),

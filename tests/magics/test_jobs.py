@@ -155,6 +155,12 @@ def test_a_failing_copy_is_named_and_stops_the_others(local, gate):
     assert local.check("'out' in globals()") == "False"
 
 
+def test_the_copies_that_finished_before_a_failure_are_kept(separate):
+    result = separate.run("%%remote --cpus 2 --each d=[1, 2, 0] --into out\n1 / d")
+    assert not result.ok and "out_partial" in result.status
+    assert separate.check("out_partial") == "{0: 1.0, 1: 0.5}"
+
+
 def test_the_stop_button_stops_the_copies(local, gate):
     result = local.start(f"%%remote --each i=range(3) --into out\n{gate.wait_stubbornly}").wait_for("waiting")
     local.interrupt()
