@@ -124,4 +124,4 @@ if __name__ == "__main__":
         updates(notebook)
         cancel(notebook)
         flood(notebook)
-        throughput(notebook, int(sys.argv[1]) if sys.argv[1:] else 10)
+        throughput(notebook, int(sys.argv[1]) if sys.argv[1:] else 6)
