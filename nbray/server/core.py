@@ -73,7 +73,7 @@ class Server:
             m.Release: lambda peer, release: objects.let_go(peer, release.ids),
             m.Watch: self._watch,
             m.Seen: lambda _, seen: objects.mark_read(seen.ids),
-            m.Cancel: lambda _, cancel: tasks.cancel(cancel.id, cancel.force, cancel.recursive),
+            m.Cancel: self._cancel,
             m.Kill: actors.kill,
             m.Tell: tasks.tell,
             m.Listen: tasks.listen,
@@ -206,6 +206,12 @@ class Server:
             self.actors.call(peer, spec)
         else:
             self.tasks.submit(peer, spec)
+
+    def _cancel(self, _: Peer, message: m.Cancel) -> None:
+        if (actor := self.actors.table.get(message.id)) and not actor.creation.over:
+            actor.die("was cancelled before it had started.", expected=True)
+        else:
+            self.tasks.cancel(message.id, message.force, message.recursive)
 
     def _watch(self, peer: Peer, message: m.Watch) -> None:
         for id in message.ids:

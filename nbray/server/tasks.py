@@ -115,6 +115,8 @@ class Tasks:
 
     def begin(self, task: LiveTask) -> None:
         table = self._objects.table
+        if not task.spec.method and (function := table[task.spec.target]).on_free is None:
+            function.on_free = self._engine.forget
         for id in task.spec.deps:
             dep = table[id]
             if dep.outcome is None:
@@ -138,7 +140,6 @@ class Tasks:
             values.append(outcome)
         if not spec.method:
             task.function = values.pop()
-            table[spec.target].on_free = self._engine.forget
             if (group := spec.options.needs.group) and group not in self.groups:
                 self.end(task, group_removed(task))
                 return

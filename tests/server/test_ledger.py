@@ -81,3 +81,14 @@ def test_metrics_parse_count_what_happened_and_hold_no_users_names(scratch):
     }
     assert samples["nbray_tasks_ended_total", "finished"] == 6 and samples["nbray_resources", "CPU"] == 2
     assert "secret" not in text
+
+
+def test_a_waiting_actor_can_be_cancelled_by_its_row_and_its_class_is_not_listed_as_an_object(private):
+    private()
+    actor = nbray.remote(type("Late", (), {"__init__": lambda *_: None})).remote(
+        nbray.remote(num_cpus=9)(abs).remote(1)
+    )
+    assert nbray.state.objects() == []
+    live.cancel_task(nbray.api.connection.connected(), nbray.state.tasks(name="Late")[0].id)
+    with pytest.raises(nbray.exceptions.ActorDiedError, match="cancelled"):
+        nbray.get(actor.__ray_ready__.remote())
