@@ -193,6 +193,7 @@ def test_a_cell_that_waits_for_the_link_can_be_interrupted(kernels, server):
         cell.wait_for("is down")
         kernel.interrupt()
         assert cell.wait(10).error["ename"] == "KeyboardInterrupt"
-        assert kernel.check("print(x)") == "1"
+        # A cell that takes over a second, as on a busy machine, is told about the link as well.
+        assert "1" in kernel.check("print(x)").splitlines()
         proxy.restore()
-        assert kernel.check("%%remote\nprint(x + 1)") == "2"
+        assert "2" in kernel.check("%%remote\nprint(x + 1)").splitlines()
