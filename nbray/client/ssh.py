@@ -19,11 +19,12 @@ import msgspec
 
 from nbray.client.address import SshAddress
 from nbray.client.direct import grpc_target
+from nbray.client.origin import install_command
 from nbray.client.route import Gone, Pin, Unreachable
 from nbray.client.tokens import Token
 from nbray.wire.records import Visit
 from nbray.wire.resident import MARK, Found, Report
-from nbray.wire.version import PROTOCOL, PYTHON, VERSION
+from nbray.wire.version import PROTOCOL, PYTHON
 
 _PATIENCE = 60.0
 _REFUSAL_PAUSE = 120.0
@@ -133,7 +134,7 @@ class Ssh:
             raise Unreachable(
                 f"there is no {self._address.python or 'Python'} there. Name the interpreter: {self.name}?python=PATH."
             )
-        install = shlex.join([*self._ssh, report.python, "-m", "pip", "install", f"nbray=={VERSION}"])
+        install = install_command(list(self._ssh), report.python)
         raise Unreachable(
             f"nbray is not installed for {report.python} there. Install it with\n    {install}\n"
             f"or name an interpreter that has it: {self.name}?python=PATH. It must be Python {PYTHON}."

@@ -24,7 +24,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR
 def connect(address: str, config: ServerConfig) -> Iterator[dict[str, str]]:
     """Yields the variables that workers need. On the main thread: Ray's processes die with the one that made them."""
     if importlib.util.find_spec("ray") is None:
-        raise ImportError("--ray needs Ray on the server: pip install 'nbray[ray]'")
+        raise ImportError("--ray needs Ray on the server: pip install ray")
     if config.memory_limit is not None:
         raise ValueError("--memory-limit does not apply on Ray, which watches each node's memory itself.")
     with _private(config) if address == "local" else _joined(address, config) as env:

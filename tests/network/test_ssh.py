@@ -151,7 +151,7 @@ def test_a_python_without_nbray_gets_the_command_that_installs_it(link, tmp_path
     python.write_text(f'#!/bin/sh\nexec "{tmp_path}/bare env/bin/python" -I "$@"\n')
     python.chmod(0o755)
     with pytest.raises(
-        ConnectionError, match=r"(?s)not installed for.*ssh box .*isolated python.* -m pip install nbray=="
+        ConnectionError, match=r"(?s)not installed for.*ssh box .*isolated python.* -m pip install nbray-.*whl"
     ):
         nbray.init(f"ssh://box?python={python}")
     with pytest.raises(ConnectionError, match="there is no /no/python there"):
