@@ -74,7 +74,7 @@ class Ambient:
             if (module := sys.modules.get(setting.module)) is not None:
                 try:
                     state = setting.read(module)
-                    if name in self._states and state == self._states[name]:
+                    if name in self._states and setting.same(state, self._states[name]):
                         continue
                     items = _pickled(setting.items(module, state))
                     self._states[name] = setting.keep(state)

@@ -208,7 +208,8 @@ def set_class(cls: type, state: tuple[Any, ...]) -> None:
     for key in _own_attributes(cls).keys() - attributes.keys() - {"__doc__", "__module__"}:
         type.__delattr__(cls, key)
     for key, value in {**attributes, "__name__": name, "__qualname__": qualname}.items():
-        type.__setattr__(cls, key, value)
+        if key != "__module__" or cls.__module__ != value:  # Setting it removes `__firstlineno__`.
+            type.__setattr__(cls, key, value)
     for subclass in registered:
         abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
 

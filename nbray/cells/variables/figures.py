@@ -1,7 +1,9 @@
-"""pyplot's open figures, where they outlive a cell. The inline backend closes them all, unless it is told not to."""
+"""pyplot's open figures, where they outlive a cell. The inline backend closes those that it has shown."""
 
 import sys
 from typing import Any
+
+_WITHOUT_WINDOWS = ("agg", "svg", "pdf", "ps", "pgf", "cairo", "template")
 
 
 def _registry() -> Any:
@@ -14,15 +16,11 @@ def _inline() -> Any:
 
 
 def are_shared() -> bool:
-    """False if each cell's figures are closed when it ends, or if they are live windows or widgets of this process."""
+    """False if they are live windows or widgets of this process."""
     if "matplotlib.pyplot" not in sys.modules:
         return True
     backend = dict.get(sys.modules["matplotlib"].rcParams, "backend")
-    if not isinstance(backend, str):
-        return True
-    if "inline" in backend:
-        return _inline() is None or not _inline().InlineBackend.instance().close_figures
-    return backend.lower() in ("agg", "svg", "pdf", "ps", "pgf", "cairo", "template")
+    return not isinstance(backend, str) or "inline" in backend or backend.lower() in _WITHOUT_WINDOWS
 
 
 def open_figures() -> dict[int, Any]:

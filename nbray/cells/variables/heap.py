@@ -1,6 +1,7 @@
 """One process's table of the objects that have a uid."""
 
 import contextlib
+import gc
 import itertools
 import secrets
 import threading
@@ -58,10 +59,14 @@ class Heap:
     def busy(self) -> Iterator[None]:
         """While objects are taken apart or put together, when their own code must not start another exchange."""
         before, self._busy.now = self.is_busy, True
+        collecting = gc.isenabled()
         try:
+            gc.disable()  # Making a million objects would start it again and again.
             yield
         finally:
             self._busy.now = before
+            if collecting:
+                gc.enable()
 
     @property
     def is_busy(self) -> bool:

@@ -4,6 +4,7 @@ import copy
 import functools
 import linecache
 import logging
+import operator
 import pickle
 import re
 import sys
@@ -28,6 +29,7 @@ class Setting(NamedTuple):
     items: Callable[[Any, Any], dict[Any, Any]] = lambda module, state: {None: state}
     keep: Callable[[Any], Any] = lambda state: state
     """Makes what `read` returned safe from later changes."""
+    same: Callable[[Any, Any], object] = operator.eq
     remove: Callable[[Any, Any], object] = lambda module, key: None
 
 
@@ -203,7 +205,7 @@ SETTINGS: dict[str, Setting] = {
         lambda os, key, value: os.environ.__setitem__(key, value),
         lambda os, state: {key: value for key, value in os.environ.items() if not MACHINE.fullmatch(key)},
         dict,
-        lambda os, key: os.environ.pop(key, None),
+        remove=lambda os, key: os.environ.pop(key, None),
     ),
     "path": Setting("sys", lambda sys: sys.path, _set_path, keep=list),
     "recursion": Setting(
@@ -236,12 +238,13 @@ SETTINGS: dict[str, Setting] = {
     ),
     "rcParams": Setting(
         "matplotlib",
-        lambda matplotlib: dict.items(matplotlib.rcParams),
+        lambda matplotlib: matplotlib.rcParams,
         lambda matplotlib, key, value: (
             dict.__setitem__(matplotlib.rcParams, key, value) if key in matplotlib.rcParams else None
         ),
-        lambda _, items: {key: value for key, value in items if key not in _OWN_RC},
-        lambda items: {key: copy.copy(value) if type(value) is list else value for key, value in items}.items(),
+        lambda _, rc: {key: value for key, value in dict.items(rc) if key not in _OWN_RC},
+        lambda rc: {key: copy.copy(value) if type(value) is list else value for key, value in dict.items(rc)},
+        dict.__eq__,
     ),
     "colours": Setting(
         "matplotlib",
