@@ -61,6 +61,7 @@ _DEFINITION_READERS = {"read_pickle", "get_type_hints", "get_annotations", "mode
 _OPEN_ATTRIBUTES = {"user_ns", "user_global_ns", "f_globals", "f_locals", "__globals__", "__subclasses__"}
 _MAGIC_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
 _OWN_MAGICS = {"remote", "put", "get", "nbray"}
+_NAME_MAGICS = {"pinfo", "pinfo2", "reset", "reset_selective", "xdel", "psearch"}
 _OPEN_MAGICS = {"who", "whos", "who_ls", "reset", "reset_selective", "psearch", "run", "rerun", "debug", "xdel"}
 _TEXT_MAGICS = {
     *("bash", "sh", "script", "sx", "system", "writefile", "file", "html", "HTML", "markdown", "latex", "svg"),
@@ -92,12 +93,12 @@ def identifiers(text: str) -> frozenset[str]:
 def of_cell(source: str, inspecting: bool = True) -> Names:
     """The names of a cell, with or without IPython's syntax. A cell that does not compile has none.
 
-    Without `inspecting`, `x?` does not count as reading `x`.
+    Without `inspecting`, magics that need only a name, such as `x?` and `%reset`, do not count as reading its value.
 
     >>> of_cell("df = load(); df.head(n)").reads == {"load", "n"}
     True
     """
-    visitor = _CellVisitor(_OWN_MAGICS if inspecting else _OWN_MAGICS | {"pinfo", "pinfo2"})
+    visitor = _CellVisitor(_OWN_MAGICS if inspecting else _OWN_MAGICS | _NAME_MAGICS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Running the cell gives its SyntaxWarnings.
         try:
@@ -438,7 +439,7 @@ class _CellVisitor(ast.NodeVisitor):
         return None
 
     def magic(self, name: str, line: str = "", body: str = "") -> None:
-        if name in self.ignored_magics:
+        if name in self.ignored_magics or (name == "who" and not line and "pinfo" in self.ignored_magics):
             return
         self.everything |= name in _OPEN_MAGICS
         self.read(identifiers(" ".join(_EXPANSION.findall(line))))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 import os
 import pickle
 import re
@@ -12,6 +13,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from nbray.cells.variables import streams
 from nbray.cells.variables.importing import when_imported
 from nbray.cells.variables.settings import MACHINE, SETTINGS
 
@@ -26,6 +28,7 @@ def may_leave(name: str, source: str, env: Iterable[str]) -> bool:
     return not _SECRET.search(name) or name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
 
 
+_salts: dict[str, streams.Salt] = {}
 _waiting: Changes = {}
 """Changes to modules that this process has not imported."""
 
@@ -40,6 +43,7 @@ def _write(name: str, items: dict[Any, bytes | None]) -> None:
 
 def _write_waiting(name: str) -> None:
     _write(name, _waiting.pop(name, {}))
+    _branch(name)
 
 
 def _inherited_environment() -> dict[str, str]:
@@ -138,9 +142,16 @@ def _pickled(items: dict[Any, Any]) -> dict[Any, bytes | None]:
     return pickled
 
 
-def reseed() -> None:
-    """Give each random generator a state of its own, also those that are not yet imported."""
-    for name in ("random", "numpy.random", "torch.random"):
-        _waiting.pop(name, None)
-        if (module := sys.modules.get(SETTINGS[name].module)) is not None:
-            module.seed()
+def branch_generators(salt: streams.Salt) -> None:
+    """Give each global generator a stream of its own, now or when it is imported. No salt calls that off."""
+    _salts.clear()
+    for name in streams.GLOBAL_GENERATORS if salt else ():
+        _salts[name] = salt
+        if SETTINGS[name].module in sys.modules:
+            _branch(name)
+
+
+def _branch(name: str) -> None:
+    if name in _salts:
+        generator = operator.attrgetter(streams.GLOBAL_GENERATORS[name])(sys.modules[SETTINGS[name].module])
+        streams.branch(generator, _salts.pop(name))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, namespace, proxies
+from nbray.cells.variables import attachments, figures, libraries, namespace, proxies, streams
 from nbray.cells.variables.ambient import may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -43,7 +43,7 @@ class KernelVariables:
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
         self.bequest = self._exchange.bequest
         self._calling = threading.RLock()
-        self._inputs_seen = 0
+        self._inputs_seen = self._launches = 0
         self._remote_imports: list[str] = []
         self._last_source = ""
         self._collect_at = 0.0
@@ -75,6 +75,8 @@ class KernelVariables:
     def after_local_cell(self) -> None:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
         source, self._last_source = self._last_source, ""
+        if self._launches and streams.SEEDING.search(source):
+            self._launches = 0
         deleting = "del" in source or "reset" in source
         # Other copies stay until the next update: the cell may have made the same content again.
         if self._collect(now=deleting) or deleting:
@@ -108,12 +110,13 @@ class KernelVariables:
 
         Before a cell that is not a job, wait for that shell's jobs and `receive` them. May raise `VariableError`.
         """
-        names, self._last_source = self._names_of(source, also), source
+        names, self._last_source = self._names_of(source, also), "" if job else source
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
         gathering = Gathering(self._ipython, self._directory, shell)
         unshared = [name for name in self._resized(source) if job is None]
-        gathering.read(names, attached=self._attached(source, env))
+        with libraries.freezing_frames(job is not None):
+            gathering.read(names, attached=self._attached(source, env))
         could_plot = job is None and (
             names.imports or any(type(value) in (Link, Record) for _, value in gathering.bindings)
         )
@@ -135,8 +138,13 @@ class KernelVariables:
                 unshared=unshared, figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
             )
             if job is not None:
+                ticket.request = ticket.request._replace(launch=self._launch())
                 self._exchange.peers[shell].ambient.forget_all()
         return ticket
+
+    def _launch(self) -> int:
+        self._launches += 1
+        return self._launches - 1
 
     def _names_of(self, source: str, also: Iterable[str]) -> Names:
         inputs = self._ipython.history_manager.input_hist_parsed
@@ -323,7 +331,7 @@ class KernelVariables:
         update: Update = self._exchange.update(ticket, gathering, packed, list(env), self._exchange.new_peer())
         for note in ticket.outcome.notes:
             print(note, file=sys.stderr)
-        return name, update._replace(job=True)
+        return name, update._replace(job=True, launch=self._launch())
 
     def unpack(self, packed: Any) -> Any:
         """For `--each`: the value that `finish_copy` packed, as an instance of the notebook's classes."""

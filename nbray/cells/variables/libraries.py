@@ -1,6 +1,7 @@
 """The few library types whose own pickling would break the rules. A library is imported only for its own objects."""
 
 import contextlib
+import contextvars
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
@@ -35,7 +36,38 @@ _ELSEWHERE = _Elsewhere()
 _PANDAS_CACHES = frozenset({"_cache", "_item_cache", "_cacher", "_is_copy", "_flags", "_id", "_references"})
 
 
+_freezing = contextvars.ContextVar("freezing", default=False)
+
+
+@contextlib.contextmanager
+def freezing_frames(on: bool) -> Iterator[None]:
+    """For a job: both sides copy before they write, so that a lazy copy on either is not a change to the frame."""
+    token = _freezing.set(on)
+    try:
+        yield
+    finally:
+        _freezing.reset(token)
+
+
+def _reduce_column(array: Any) -> Reduction:
+    return Reduction(object.__new__, (type(array),), vars(array) | {"_cache": {}}, setter=set_attributes)
+
+
+def _reduce_chunks(chunks: Any) -> Reduction:
+    """Combined, or a slice would carry all that it was cut from."""
+    return Reduction(sys.modules["pyarrow"].chunked_array, ([chunks.combine_chunks()], chunks.type))
+
+
+def lends_parts(cls: type) -> bool:
+    """Whether a lazy copy shares its parts. They have uids from the start, or that would look like a change."""
+    return not lineage(cls).isdisjoint(
+        {"pandas.Block", "pandas.Index", "pandas.ArrowExtensionArray", "pandas.BaseMaskedArray"}
+    )
+
+
 def _reduce_block(block: Any) -> Reduction:
+    if _freezing.get() and not any(user() is _ELSEWHERE for user in block.refs.referenced_blocks):
+        block.refs.add_index_reference(_ELSEWHERE)
     return Reduction(
         make_block,
         (type(block), block.values, block.mgr_locs.as_array.tolist(), block.ndim, block.refs.has_reference()),
@@ -262,6 +294,9 @@ PARTS = (_reduce_block, _reduce_manager)
 _REDUCERS: dict[str, Reducer] = {
     "pandas.Block": _reduce_block,
     "pandas.BaseBlockManager": _reduce_manager,
+    "pandas.ArrowExtensionArray": _reduce_column,
+    "pandas.BaseMaskedArray": _reduce_column,
+    "pyarrow.ChunkedArray": _reduce_chunks,
     "pandas.NDFrame": _reduce_labelled,
     "pandas.Index": _reduce_labelled,
     "matplotlib.Figure": _reduce_figure,
@@ -285,8 +320,6 @@ def size_test_for(cls: type) -> Callable[[Any], bool] | None:
         return lambda value: True
     if "numpy.ndarray" in names:
         return lambda array: bool(array.nbytes >= _BULKY)
-    if "pandas.ExtensionArray" in names:
-        return lambda array: len(array) * 8 >= _BULKY
     return None
 
 

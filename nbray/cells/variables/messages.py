@@ -116,6 +116,8 @@ class Update(NamedTuple):
     fetch: Sequence[str] = ()
     keep: Sequence[str] = ()
     job: bool = False
+    launch: int = 0
+    """How many jobs and sweeps have left since the notebook last set a seed."""
     behind: "Behind | None" = None
 
 

@@ -187,6 +187,7 @@ class Traits(typing.NamedTuple):
     guarded: bool = False
     """A library's plain object, which stays where it is if it holds something that does."""
     is_bulky: Callable[[Any], bool] | None = None
+    lends: bool = False
 
 
 def _reduce_iterator(value: Any) -> Reduction | str:
@@ -201,7 +202,7 @@ _known: dict[type, Traits] = {}
 def traits_of(cls: type) -> Traits:
     traits = _known.get(cls)
     if traits is None:
-        traits = _work_out(cls)._replace(is_bulky=libraries.size_test_for(cls))
+        traits = _work_out(cls)._replace(is_bulky=libraries.size_test_for(cls), lends=libraries.lends_parts(cls))
         if not traits.dynamic and traits.kind is not Kind.PROXY and not is_users(str(cls.__module__)):
             _known[cls] = traits
     return traits

@@ -367,6 +367,8 @@ class _Survey:
 
     def note_private(self, value: Any) -> None:
         """Count the references to its parts before a reduction adds some."""
+        if self.scan.traits(type(value)).lends:
+            return
         parts = list({id(part): part for part in reducers.held(value) if type(part) not in ATOMS}.values())
         self.private.update(id(part) for part, count in zip(parts, _counts(parts), strict=True) if count <= _ALONE)
         if parts and parts[0] is layout.dict_of(value) and id(parts[0]) in self.private:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbray.cells.names import Names
-from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies
+from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies, streams
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
@@ -71,11 +71,14 @@ class ShellVariables:
     def begin(self, request: Any, ask: Ask) -> None:
         """Lay out the namespace. If this raises, that is the cell's error: skip the cell, and still call `finish`."""
         values = self._start(request, ask)
+        if request.launch:  # Or it would draw the same numbers as the job before it.
+            ambient.branch_generators((request.launch,))
         if request.figures is not None:
             figures.set_open_figures(dict(zip(request.figures, values, strict=True)))
 
     def _start(self, update: Update, ask: Ask | None) -> list[Any]:
         run = self._run = _Run(update, ask)
+        ambient.branch_generators(())
         self._jobs = {
             serial: self._jobs[serial]
             for serial in (update.behind.serials if update.behind else ())
@@ -371,9 +374,13 @@ class ShellVariables:
         name, update = snapshot
         bindings = [*update.bindings, ([name], update.values[index])]
         records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+        own = needed_for([update.values[index]], records)  # A generator that is the copy's value was chosen for it.
         needed = needed_for((value for _, value in bindings), records)
         self._start(update._replace(bindings=bindings, values=(), records=list(needed.values()), parcels=()), None)
-        ambient.reseed()
+        ambient.branch_generators((update.launch, index))
+        for uid in needed:
+            if self._heap.has(uid) and uid not in own:
+                streams.branch(self._heap.entries[uid].value, (update.launch, index))
 
     def finish_copy(self, result: Any) -> Any:
         """Pack the copy's last expression for `KernelVariables.unpack`, and empty the namespace. Call it always."""

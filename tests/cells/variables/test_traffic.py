@@ -196,3 +196,33 @@ def test_the_machine_s_settings_do_not_follow(separate):
     )
     separate.check("for name in ('CUDA_VISIBLE_DEVICES', 'LD_X', 'COLOUR'): del os.environ[name]")
     assert seen == "[False, False, True]"
+
+
+def test_a_frame_that_is_only_read_neither_comes_back_nor_conflicts(local, gate):
+    local.check(NP + "import pandas as pd; x = np.arange(4e5); df = pd.DataFrame({'a': x, 's': x.astype(str)})")
+    assert moved(local.run("%%remote\nout = df.assign(b=1).head()[['s']]; lazy = df[['s']]"), "received") < 1e5
+    local.check("df = pd.DataFrame({'a': [1.0], 's': ['x']})")
+    local.check(f"%%remote --bg reader\n{gate.wait}\nout = df.assign(b=df.a * 2)")
+    local.check("df['mine'] = 1")
+    gate.open()
+    local.check("%nbray wait")
+    assert local.check("print(list(df), list(out), 'df_reader' in dir())") == "['a', 's', 'mine'] ['a', 's', 'b'] False"
+
+
+def test_reset_fetches_nothing(local):
+    local.check(f"%%remote\n{NP}big = np.random.rand(2_000_000)")
+    assert moved(local.run("%who\n%reset -f"), "received") == 0
+
+
+def test_jobs_and_copies_draw_distinct_numbers_that_follow_from_the_seed(local):
+    draw = "(np.random.rand(), random.random())"
+    rounds = []
+    for _ in range(2):
+        local.check(NP + "import random; np.random.seed(0); random.seed(0); rng = np.random.default_rng(0)")
+        local.check(f"%%remote --bg\na = {draw}")
+        local.check(f"%%remote --bg\nb = {draw}")
+        local.check(f"%%remote --each i=range(2) --into c\n(*{draw}, rng.random())")
+        rounds.append(local.check("print(*a, *b, *c[0], *c[1])").split())
+    assert rounds[0] == rounds[1]
+    assert len(set(rounds[0])) == 10
+    assert rounds[0][0] == "0.5488135039273248"  # The first job has the plain notebook's numbers.
