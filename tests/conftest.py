@@ -1,8 +1,14 @@
 import os
+import signal
 
 import pytest
 
 pytest_plugins = ["tests.fixtures"]
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and every process of the tests would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -283,8 +283,6 @@ class Client:
                     self.console.show(message)
                 case m.Interrupt(task) if context.worker is not None:
                     context.worker.interrupt(task)
-                case m.Probe() if context.worker is not None:
-                    context.worker.probe(message)
                 case m.Collect():
                     threading.Thread(target=gc.collect, daemon=True).start()  # finalizers may wait for this thread
                 case m.Ended(reason):

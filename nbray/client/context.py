@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from nbray.wire.messages import Probe, Run
+from nbray.wire.messages import Run
 from nbray.wire.records import BarState
 
 if TYPE_CHECKING:
@@ -50,8 +50,6 @@ class Worker(Protocol):
     """The function or the actor's creation for which this worker holds resources."""
 
     def interrupt(self, task: int) -> None: ...
-
-    def probe(self, probe: Probe) -> None: ...
 
     def checkpoint(self, after: int = 0) -> None: ...
 

@@ -11,7 +11,8 @@ from typing import Any
 from nbray.cluster import events
 from nbray.cluster.folders import private_folder
 from nbray.cluster.process import Process
-from nbray.wire.messages import Answer, Question
+from nbray.engine.vitals import Answer
+from nbray.wire.messages import Question
 from nbray.wire.records import TICKET, ObjectId
 
 _READ_SIZE = 1 << 20
@@ -75,7 +76,7 @@ class Agent:
 
     async def peek(self, pid: int, question: Question) -> Answer:
         process = self._processes.get(pid)
-        return Answer(0) if process is None else await process.peek(question)
+        return Answer() if process is None else await process.peek(question)
 
     # For the workers.
 

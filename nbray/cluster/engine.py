@@ -24,8 +24,9 @@ from nbray.cluster.launcher import Launcher
 from nbray.cluster.nodes import Nodes
 from nbray.cluster.station import Station
 from nbray.engine import Group, Host, Peer, Task
+from nbray.engine.vitals import Answer
 from nbray.wire.framing import encode
-from nbray.wire.messages import Answer, Define, Done, Interrupt, Question, Run
+from nbray.wire.messages import Define, Done, Interrupt, Question, Run
 from nbray.wire.records import ActorId, Failure, GroupId, Node, ObjectId, SessionId, TaskId
 from nbray.wire.rows import StoreUsage
 from nbray.wire.units import format_amounts
@@ -334,16 +335,16 @@ class Cluster:
         free = int(sum(node.available.get("object_store_memory", 0) for node in nodes))
         return StoreUsage(capacity, capacity - free, self._blobs.spilled())
 
-    async def peek(self, worker: Peer, question: Question) -> Answer | None:
+    async def peek(self, worker: Peer, question: Question) -> Answer:
         if (station := self._fleet.station_of(worker)) is None:
-            return Answer(0)
+            return Answer()
         if question == "restart":
             station.kill("was restarted on request.")
-            return Answer(0)
+            return Answer()
         try:
             answer: Answer = await station.relay.agent.peek.remote(station.pid, question)
         except ray_errors.RayError:
-            return Answer(0, "The worker's node is out of reach.")
+            return Answer("The worker's node is out of reach.")
         if answer.vitals and (attempt := self._by_ticket.get(station.ticket)) and attempt in self._running:
             answer.vitals.task = attempt.task.spec.id
         return answer

@@ -13,8 +13,8 @@ import ray
 
 from nbray.cluster.exits import Exit
 from nbray.engine.remains import Remains, describe_exit, users_frames
-from nbray.wire.messages import Answer, Question
-from nbray.wire.vitals import measure
+from nbray.engine.vitals import Answer, measure
+from nbray.wire.messages import Question
 
 _PIPE_SIZE = 1 << 20
 _STACK_DELAY, _STACK_PATIENCE = 0.01, 3.0
@@ -44,10 +44,10 @@ class Process:
     async def peek(self, question: Question) -> Answer:
         try:
             if question == "vitals":
-                return Answer(0, vitals=await asyncio.to_thread(measure, self.pid, 0))
-            return Answer(0, self._read("log") if question == "log" else await self._ask_for_stack())
+                return Answer(vitals=await asyncio.to_thread(measure, self.pid, 0))
+            return Answer(self._read("log") if question == "log" else await self._ask_for_stack())
         except (FileNotFoundError, ProcessLookupError):
-            return Answer(0, "The worker has just died.")
+            return Answer("The worker has just died.")
 
     async def _ask_for_stack(self) -> str:
         os.kill(self.pid, signal.SIGIO)

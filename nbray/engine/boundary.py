@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from nbray.engine.turn import Turn
+from nbray.engine.vitals import Answer
 from nbray.engine.work import Group, Loss, Task
-from nbray.wire.messages import Answer, Done, Question, ToPeer, ToServer, Welcome
+from nbray.wire.messages import Done, Question, ToPeer, ToServer, Welcome
 from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, PeerId, Place, SessionId, TaskId
 from nbray.wire.rows import StoreUsage
 
@@ -132,8 +133,8 @@ class Engine(Protocol):
 
     def store_usage(self) -> StoreUsage: ...
 
-    async def peek(self, worker: Peer, question: Question) -> Answer | None:
-        """What the engine can find out, or do, without the worker's help. After None, the worker is asked."""
+    async def peek(self, worker: Peer, question: Question) -> Answer:
+        """Looks into a worker, or restarts it, without its help: it may be stuck in C code."""
 
     def set_resource(self, name: str, capacity: float) -> bool:
         """False if the engine cannot."""

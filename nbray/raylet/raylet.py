@@ -16,6 +16,7 @@ from secrets import token_hex
 from typing import Literal
 
 from nbray.engine import Group, Host, Loss, Peer, Task
+from nbray.engine.vitals import Answer
 from nbray.raylet import machine
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Monitor
@@ -24,7 +25,7 @@ from nbray.raylet.resources import UNIT, Grant, Pool, demand
 from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
 from nbray.raylet.station import EXIT_GRACE, Station
 from nbray.raylet.store import Store
-from nbray.wire.messages import Answer, Blocked, Done, Output, Question, Register, ToRaylet
+from nbray.wire.messages import Blocked, Done, Output, Question, Register, ToRaylet
 from nbray.wire.records import ActorId, Blob, Failure, GroupId, Node, ObjectId, Place, ServerConfig, SessionId, TaskId
 from nbray.wire.rows import StoreUsage
 
@@ -272,13 +273,13 @@ class Raylet:
         station.reason = reason
         station.process.kill()
 
-    async def peek(self, worker: Peer, question: Question) -> Answer | None:
+    async def peek(self, worker: Peer, question: Question) -> Answer:
         station = next((station for station in self._stations.values() if station.link.peer is worker), None)
         if station is not None and question != "restart":
             return await station.peek(question)
         if station is not None:
             self._kill(station, "was restarted on request.")
-        return Answer(0)
+        return Answer()
 
     def stop_actor(self, actor: ActorId, graceful: bool) -> None:
         if station := self._actors.pop(actor, None):

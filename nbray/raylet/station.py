@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from nbray.engine import Host, Task
+from nbray.engine.vitals import Answer, measure
 from nbray.raylet.connection import Connection
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Cost, Gauge
 from nbray.raylet.process import Reaper, WorkerProcess
 from nbray.raylet.scheduler import Worker
 from nbray.raylet.store import Store
-from nbray.wire.messages import Answer, Bind, Define, Interrupt, Question, Run
+from nbray.wire.messages import Bind, Define, Interrupt, Question, Run
 from nbray.wire.records import ObjectId, TaskId
-from nbray.wire.vitals import measure
 
 EXIT_GRACE = 30.0
 """How long a worker that was asked to leave may take over `__del__` and `atexit`."""
@@ -110,9 +110,9 @@ class Station:
     async def peek(self, question: Question) -> Answer:
         process, tasks = self.process, self.worker.tasks
         if question == "vitals":
-            return Answer(0, vitals=await asyncio.to_thread(measure, process.pid, tasks[0].spec.id if tasks else 0))
+            return Answer(vitals=await asyncio.to_thread(measure, process.pid, tasks[0].spec.id if tasks else 0))
         if question == "log":
-            return Answer(0, process.log())
+            return Answer(process.log())
         process.ask_for_stack()
         stack, deadline = "", time.monotonic() + _STACK_PATIENCE
         while not process.has_exited() and time.monotonic() < deadline and not process.has_written_stack():
@@ -120,7 +120,7 @@ class Station:
         await asyncio.sleep(_STACK_DELAY)
         if not process.has_exited():
             stack = process.stack(consume=True)
-        return Answer(0, stack or "The worker is idle.")
+        return Answer(stack or "The worker is idle.")
 
     def drain(self) -> None:
         """After the exit: handles what the worker had already sent."""

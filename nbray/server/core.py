@@ -103,7 +103,6 @@ class Server:
             m.Inspect: reports.inspect,
             m.Span: reports.record_span,
             m.Introduce: roster.introduce,
-            m.Answer: roster.answer,
             m.Unsubscribe: reports.unsubscribe,
             m.Goodbye: lambda peer, _: self.end_session(peer.session),
         }

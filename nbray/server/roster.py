@@ -3,17 +3,15 @@
 import asyncio
 import time
 from collections import deque
-from itertools import count
 
 from nbray.engine import Engine
 from nbray.server.sessions import Peer, Session
-from nbray.wire.messages import Answer, Inspect, Introduce, Probe, Question
+from nbray.wire.messages import Inspect, Introduce
 from nbray.wire.records import Failure, TaskId
 from nbray.wire.rows import WorkerRow, worker_id
 
 MOST_DEAD = 100
 _KEPT_LOG = 16 << 10
-_PATIENCE = {"vitals": 0.3, "log": 3.0, "stack": 3.0, "restart": 0.0}
 _SHORTEST_SAMPLE = 0.2
 
 
@@ -37,8 +35,6 @@ class Roster:
         self.deaths = 0
         self._engine = engine
         self._dead: dict[Session, deque[Member]] = {}
-        self._probes: dict[int, asyncio.Future[Answer]] = {}
-        self._numbers = count(1)
 
     def introduce(self, peer: Peer, message: Introduce) -> None:
         member = self.living[peer] = Member(peer, message)
@@ -60,30 +56,12 @@ class Roster:
         living = [member for peer, member in self.living.items() if peer.session is session]
         return living + list(reversed(self._dead.get(session, ())))
 
-    def answer(self, _: Peer, message: Answer) -> None:
-        if (future := self._probes.get(message.probe)) and not future.done():
-            future.set_result(message)
-
-    async def _ask(self, member: Member, question: Question) -> Answer | None:
-        """The engine may know without the worker's help. Otherwise there is no answer while C code holds its GIL."""
-        if answer := await self._engine.peek(member.peer, question):
-            return answer
-        number = next(self._numbers)
-        future = self._probes[number] = asyncio.Future[Answer]()
-        member.peer.send(Probe(number, question))
-        try:
-            return await asyncio.wait_for(future, _PATIENCE[question])
-        except TimeoutError:
-            return None
-        finally:
-            del self._probes[number]
-
     async def measure(self, session: Session) -> None:
         members = [member for member in self.of(session) if member.row.state != "dead"]
-        answers = await asyncio.gather(*(self._ask(member, "vitals") for member in members))
+        answers = await asyncio.gather(*(self._engine.peek(member.peer, "vitals") for member in members))
         now = time.monotonic()
         for member, answer in zip(members, answers, strict=True):
-            if answer and (vitals := answer.vitals) and member.row.state != "dead":
+            if (vitals := answer.vitals) and member.row.state != "dead":
                 member.task, member.row.memory, member.row.gpu_memory = vitals.task, vitals.memory, vitals.gpu_memory
                 if member.sample and now - member.sample[0] >= _SHORTEST_SAMPLE:
                     share = (vitals.cpu_seconds - member.sample[1]) / (now - member.sample[0])
@@ -95,8 +73,4 @@ class Roster:
             return Failure("ValueError", f"This session has no worker {request.worker!r}. See nbray.state.workers().")
         if member.row.state == "dead":
             return member.log if request.question == "log" else f"The worker {member.row.exit_cause}"
-        if answer := await self._ask(member, request.question):
-            return answer.text
-        return (
-            "" if request.question == "restart" else "The worker does not answer: it is in C code that holds the GIL."
-        )
+        return (await self._engine.peek(member.peer, request.question)).text

@@ -61,7 +61,7 @@ class Visits:
             m.Keep: Visitor.keep,
             m.ListKept: Visitor.list_kept,
             m.Resume: Visitor.resume,
-            **dict.fromkeys((m.Yield, m.Output, m.Bar, m.Listen, m.Checkpoint, m.Introduce, m.Answer), self._refuse),
+            **dict.fromkeys((m.Yield, m.Output, m.Bar, m.Listen, m.Checkpoint, m.Introduce), self._refuse),
         }
 
     def admit(self, hello: m.Hello) -> m.Welcome:

@@ -27,7 +27,6 @@ from nbray.wire.records import (
     TaskId,
     Visit,
 )
-from nbray.wire.vitals import Vitals
 
 # The greeting. Its fields are encoded by name, so that any two versions can read enough to refuse each other.
 
@@ -312,12 +311,6 @@ class Introduce(Record, tag=114):
     cpu_seconds: float
 
 
-class Answer(Record, tag=115):
-    probe: int
-    text: str = ""
-    vitals: Vitals | None = None
-
-
 class Checkpoint(Record, tag=34):
     actor: ActorId
     payload: Payload
@@ -391,13 +384,6 @@ class Ended(Record, tag=45):
     """The server has ended the session."""
 
     reason: str
-
-
-class Probe(Record, tag=116):
-    """Asks a worker for an Answer with the same number."""
-
-    number: int
-    question: Question
 
 
 class Collect(Record, tag=46):
@@ -506,7 +492,6 @@ ToServer: TypeAlias = (
     | Inspect
     | Span
     | Introduce
-    | Answer
     | Yield
     | Output
     | Bar
@@ -524,5 +509,5 @@ ToServer: TypeAlias = (
 )
 ToDatapath: TypeAlias = ToServer | EndSession | BeginUpload | Keep | ListKept | Resume
 ToRaylet: TypeAlias = ToServer | Pin | Unpin | Seal | Register | Blocked | Done
-ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended | Collect | Probe
+ToPeer: TypeAlias = Ready | Item | Reply | Output | Bar | Told | Interrupt | Ended | Collect
 ToWorker: TypeAlias = Bind | Define | Run

@@ -21,7 +21,7 @@ from nbray.client.bars import relay_bars
 from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
 from nbray.wire.errors import describe
-from nbray.wire.messages import Checkpoint, Done, Introduce, Probe, Run
+from nbray.wire.messages import Checkpoint, Done, Introduce, Run
 from nbray.wire.records import BarState, Failure, ObjectId, Payload, TaskId
 from nbray.worker import results
 from nbray.worker.call import Call
@@ -113,14 +113,6 @@ class Runner:
     def _show_bar(self, state: BarState) -> None:
         if isinstance(call := context.current_call(), Call):
             call.show_bar(state)
-
-    def probe(self, probe: Probe) -> None:
-        def answer() -> None:
-            from nbray.worker import probes
-
-            self.client.send_quietly(probes.answer(probe, self._log, next(iter(list(self._calls)), 0)))
-
-        threading.Thread(target=answer, name="nbray-probe", daemon=True).start()
 
     def knows(self, function: ObjectId) -> bool:
         return function in self._pickled

@@ -1,4 +1,4 @@
-"""What a worker's process is using. Read by the worker itself, or by a raylet on its machine."""
+"""What an engine can tell of a living worker."""
 
 import shutil
 import subprocess
@@ -13,6 +13,11 @@ class Vitals(Record):
     memory: int
     gpu_memory: int | None
     task: TaskId = 0
+
+
+class Answer(Record):
+    text: str = ""
+    vitals: Vitals | None = None
 
 
 @lru_cache(maxsize=1)
