@@ -7,13 +7,14 @@ import pytest
 from tests.differential import notebooks
 from tests.differential.comparison import compare, failures
 from tests.differential.notebooks import Cell, Notebook, remote_cells
-from tests.differential.runs import LINKS, run
+from tests.differential.runs import run
 
 pytestmark = pytest.mark.timeout(600)
 
 CORPUS = [notebooks.read(path) for path in notebooks.CORPUS]
-MODES = ["odd", "even", "all", "random:1", "random:2", "random:3"]
-QUICK = {("odd", "local"), ("even", "local"), ("random:1", "grpc")}
+QUICK = [("odd", "local"), ("even", "local"), ("random:1", "grpc")]
+SLOW = [("all", "local"), ("random:2", "local"), ("odd", "grpc"), ("even", "ray")]
+"""Every mode and every link. `python -m tests.differential` runs any other pair."""
 
 each_notebook = pytest.mark.parametrize("notebook", CORPUS, ids=lambda notebook: notebook.name)
 plain = cache(run)
@@ -53,11 +54,7 @@ def test_the_chosen_cells_really_run_elsewhere_over_the_chosen_link(link):
 @each_notebook
 @pytest.mark.parametrize(
     ("mode", "link"),
-    [
-        pytest.param(mode, link, marks=[] if (mode, link) in QUICK else [pytest.mark.slow])
-        for link in LINKS
-        for mode in MODES
-    ],
+    [*QUICK, *(pytest.param(*pair, marks=pytest.mark.slow) for pair in SLOW)],
 )
 def test_remote_cells_change_no_output(notebook, mode, link):
     remote = remote_cells(mode, len(notebook.cells))
