@@ -52,6 +52,8 @@ class Load:
         self._stood_in = set[Uid]()
         self._filling = set[Uid]()
         self._old = {uid: heap.entries[uid].value for uid in self.records if heap.has(uid)}
+        # The proxies that are in use for these objects, which go on being needed if they cannot be made.
+        self._proxies = {uid: entry for uid in self.records if (entry := heap.get(uid)) and entry.foreign}
         self.old_ids = {uid: id(value) for uid, value in self._old.items()}
         if self.records:
             self._borrowing = Borrowing(heap, self.records.values())
@@ -84,6 +86,7 @@ class Load:
         return maker(*args)
 
     def stand_in(self, record: Record) -> Any:
+        self._restore_proxy(record.uid)
         entry = self.heap.get(record.uid)
         if entry is not None and entry.foreign and entry.anchored:
             self.objects[record.uid] = entry.value
@@ -92,6 +95,11 @@ class Load:
             entry = self.heap.add(proxy, record.uid)
             entry.foreign = entry.anchored = True
         return entry.value
+
+    def _restore_proxy(self, uid: Uid) -> None:
+        if (old := self._proxies.pop(uid, None)) is not None and old.alive:
+            entry = self.heap.add(old.value, uid)
+            entry.foreign, entry.anchored = True, old.anchored
 
     def _walk(self, uid: Uid) -> None:
         """Depth first, as pickle would go, with a stack of our own."""
@@ -175,6 +183,8 @@ class Load:
             self.failed = {uid: self.failed.get(uid, error) for uid in ancestors(self.failed, strict)}
             retry = any(isinstance(error, MissingChunkError) for error in self.failed.values())
             self.heap.drop(uid for uid in self.failed if uid not in self._stood_in and not (retry and uid in self._old))
+        for uid in self.failed:
+            self._restore_proxy(uid)
         for old, new in self.replaced:
             replace(old, new, spare=(self.objects, self._old))
         self._old.clear()

@@ -6,6 +6,8 @@ import pytest
 
 NP, PD = "import numpy as np\n", "import numpy as np, pandas as pd\n"
 
+FORGET = "%reset_selective -f ."  # Without the garbage collection that makes %reset slow.
+
 CASES = {
     # Aliases and changes in place
     "aliased list": (["b = a = [1]", "a.append(2)", "b, a is b"], "([1, 2], True)"),
@@ -269,7 +271,7 @@ def test_the_last_cell_shows_the_same_wherever_each_cell_runs(local, play, case)
     for sides in ("L", "LR", "RL", "R", "ROL", "LRO"):
         assert play(local, cells, itertools.cycle(sides)) == expected, sides
         local.check(
-            "import fractions\nif 'scaled' in dir(fractions.Fraction): del fractions.Fraction.scaled\n%reset -f"
+            "import fractions\nif 'scaled' in dir(fractions.Fraction): del fractions.Fraction.scaled\n" + FORGET
         )
 
 

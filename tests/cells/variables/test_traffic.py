@@ -131,6 +131,7 @@ def picky(fresh, tmp_path):
 def test_values_that_one_side_cannot_load_are_named_or_stay_where_they_are(picky):
     picky.check("%%remote\np = Picky(); held = [p, 1]")
     assert picky.check("print(p.up(), held[0].up(), type(held))") == "1 2 <class 'list'>"
+    picky.check("spare = 0; del spare")  # The kernel looks for what it can forget.
     assert picky.check("%%remote\nprint(p.up(), held[0] is p)") == "3 True"
 
     picky.check("mine = Picky(); other = [1]")
