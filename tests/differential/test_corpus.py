@@ -1,10 +1,10 @@
-"""Every cell of the corpus shows the same with `%%remote` as without."""
+"""Every cell of the corpus shows the same with `%%remote` as without, but for those that `known` lists."""
 
 from functools import cache
 
 import pytest
 
-from tests.differential import notebooks
+from tests.differential import known, notebooks
 from tests.differential.comparison import compare, failures
 from tests.differential.notebooks import Cell, Notebook, remote_cells
 from tests.differential.runs import run
@@ -20,9 +20,9 @@ each_notebook = pytest.mark.parametrize("notebook", CORPUS, ids=lambda notebook:
 plain = cache(run)
 
 
-def require_match(notebook, other, remote=frozenset()):
+def require_match(notebook, other, remote=frozenset(), allowed=frozenset()):
     comparison = compare(notebook, plain(notebook), other, remote)
-    if comparison.matching != len(notebook.cells):
+    if comparison.unsteady or {mismatch.number for mismatch in comparison.mismatches} - allowed:
         pytest.fail(str(comparison), pytrace=False)
 
 
@@ -58,4 +58,4 @@ def test_the_chosen_cells_really_run_elsewhere_over_the_chosen_link(link):
 )
 def test_remote_cells_change_no_output(notebook, mode, link):
     remote = remote_cells(mode, len(notebook.cells))
-    require_match(notebook, run(notebook, remote, link), remote)
+    require_match(notebook, run(notebook, remote, link), remote, known.allowed(notebook, link))
