@@ -19,7 +19,7 @@ from nbray.client.holds import Holds
 MOST_IN_USE = 128
 """Each mapping keeps a descriptor open."""
 
-_MOST_SPARE = 4
+_MOST_SPARE = 16
 _FILE_PAGE, _PRESENT, _SWAPPED = 0x20, 0x80, 0x40
 """In the top byte of an entry of Linux's /proc/PID/pagemap."""
 
