@@ -64,8 +64,8 @@ def serve(*flags, cwd=None, env=None, token=None):
 
 
 @contextmanager
-def serve_on_ray(*flags, cwd=None):
-    with ray_sandbox() as env, serve("--ray", "local", *flags, cwd=cwd, env=env) as server:
+def serve_on_ray(*flags, cwd=None, env=None):
+    with ray_sandbox() as sandbox, serve("--ray", "local", *flags, cwd=cwd, env=sandbox | (env or {})) as server:
         yield server
 
 

@@ -41,7 +41,8 @@ def run(notebook, remote=frozenset(), link="local", timeout=PATIENCE):
 def _server(link, folder):
     from tests import servers
 
-    return {"grpc": servers.serve, "ray": servers.serve_on_ray}[link](cwd=folder)
+    """Its hash seed differs from the kernel's, as a real server's does, but is fixed, so that runs repeat."""
+    return {"grpc": servers.serve, "ray": servers.serve_on_ray}[link](cwd=folder, env={"PYTHONHASHSEED": "1"})
 
 
 def _execute(kernel, sources, timeout):
