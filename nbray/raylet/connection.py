@@ -92,6 +92,7 @@ class Connection:
             self._loop.remove_reader(self._sock)
             self._loop.remove_writer(self._sock)
             self._sock.close()
+            self._receive = lambda _: None  # which frees its owner now, and not at some full collection
             self._backlog.clear()
             self._resume()
             self.closed.set_result(None)

@@ -169,6 +169,7 @@ class Actor:
         self._save(None)
         self._propose(None)
         self._actors.bury(self)
+        self.creation.route = None  # the collector does not see tasks, so this cycle would stay for ever
 
     def _fail_queued(self) -> None:
         queues, self._due, self._queues = [self._due, *self._queues.values()], deque(), {}

@@ -267,6 +267,7 @@ class Server:
         self._reports.detach(peer)
         self._channels.detach(peer)
         self._peers.discard(peer)
+        peer.alone = ()
         self.objects.let_go_of_all(peer)
 
     def is_needed(self, peer: Any) -> bool:

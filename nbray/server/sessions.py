@@ -58,7 +58,7 @@ class Peer:
         self.id = id
         self.session = session
         self.send = send
-        self.alone = (self,)
+        self.alone: tuple[Peer, ...] = (self,)
         """The watchers of most of its objects."""
         self.holds: dict[ObjectId, int] = {}
 
