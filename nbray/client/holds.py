@@ -107,8 +107,8 @@ class Holds:
             for start in range(0, len(ids), _MOST_IDS):
                 self._client.send_quietly(Release(ids[start : start + _MOST_IDS]))
         for item in dead:
-            if type(item) is _Watcher:
-                self._watchers.pop(id(item)).action()
+            if type(item) is _Watcher and self._watchers.pop(id(item), None) is item:  # not if Ctrl-C cut `after` short
+                item.action()
         return not self._closed
 
     def close(self) -> None:
