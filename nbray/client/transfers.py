@@ -63,14 +63,17 @@ class _Transfer:
         return call
 
     def cancel(self) -> None:
-        if self._call is not None:
-            self._call.cancel()
+        if (call := self._call) is not None:
+            call.cancel()
 
     def run(self) -> None:
+        outcome: Exception | bool
         try:
-            self.outcome.put(self._persist())
+            outcome = self._persist()
         except Exception as error:  # the caller raises it
-            self.outcome.put(error)
+            outcome = error
+        self._call = None  # its finalizer takes one of gRPC's locks, and would swallow the caller's interrupt
+        self.outcome.put(outcome)
 
     def _persist(self) -> bool:
         pause = POLL

@@ -22,8 +22,9 @@ from nbray.wire.version import PROTOCOL, PYTHON
 from tests.network.work import Log, echo, run_program, store_used
 from tests.servers import serve, wait_until
 
-INTERRUPTS = """
-    import os, random, signal, threading, time
+_STEPS = """
+    import itertools, random, signal, sys, time
+    from inspect import CO_GENERATOR
     import numpy as np
     from tests.network.work import Log, echo, store_used
     from tests.servers import wait_until
@@ -38,7 +39,16 @@ INTERRUPTS = """
         lambda: nbray.get(log.add.remote(next(numbers))) > 0,
         lambda: "CPU" in nbray.cluster_resources(),
     ]
-    numbers = iter(range(10**9))
+    numbers = itertools.count()
+    INTERRUPT
+    assert all(step() for step in steps)
+    entries = nbray.get(log.read.remote())
+    assert entries == sorted(set(entries))
+    wait_until(lambda: store_used() == 0, timeout=10)
+    print("whole")
+"""
+
+_AT_RANDOM = """
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     for _ in range(500):
         try:
@@ -48,12 +58,32 @@ INTERRUPTS = """
                 assert chance.choice(steps)()
         except KeyboardInterrupt:
             pass
-    assert all(step() for step in steps)
-    entries = nbray.get(log.read.remote())
-    assert entries == sorted(set(entries))
-    wait_until(lambda: store_used() == 0, timeout=10)
-    print("whole")
 """
+
+# Python runs a signal's handler when a function begins, and when a built-in one returns.
+_AT_EVERY_POINT = """
+    def is_cut(step, point):
+        passed = itertools.count()
+        def interrupt(frame, event, _):
+            if event in ("call", "c_return") and not frame.f_code.co_flags & CO_GENERATOR and next(passed) == point:
+                raise KeyboardInterrupt
+        try:
+            sys.setprofile(interrupt)
+            assert step()
+            sys.setprofile(None)
+        except KeyboardInterrupt:
+            pass
+        return next(passed) > point
+    steps[0] = lambda: nbray.get([echo.remote(0), echo.remote(1)]) == [0, 1]
+    for step in steps:
+        assert step()
+        assert next(point for point in itertools.count() if not is_cut(step, point)) > 20
+"""
+
+INTERRUPTS = {
+    "500 interrupts": _STEPS.replace("INTERRUPT", _AT_RANDOM),
+    "an interrupt at every point": _STEPS.replace("INTERRUPT", _AT_EVERY_POINT),
+}
 
 COLLECTOR = """
     import gc, sys, threading
@@ -80,7 +110,7 @@ COLLECTOR = """
 """
 
 
-@pytest.mark.parametrize("source", [INTERRUPTS, COLLECTOR], ids=["500 interrupts", "the collector on 8 threads"])
+@pytest.mark.parametrize("source", [*INTERRUPTS.values(), COLLECTOR], ids=[*INTERRUPTS, "the collector on 8 threads"])
 @pytest.mark.parametrize("link", ["local", "grpc"])
 def test_nothing_wedges_the_client(server, link, source):
     options = {"address": "local", "num_cpus": 2} if link == "local" else {}
