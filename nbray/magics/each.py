@@ -22,13 +22,13 @@ from nbray.magics.call import Call
 from nbray.magics.flags import Flags
 from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
-from nbray.magics.shells import as_options, held_by
+from nbray.magics.shells import as_options, hash_seed, held_by
 from nbray.magics.status import StatusLine, summary, worth_telling
 from nbray.magics.stop import StopButton
 from nbray.magics.workspace import Workspace
 
 # Tasks with different environments never share a worker, which keeps the copies' shells away from other tasks.
-_OWN_WORKERS = {"env_vars": {"NBRAY_CELL_COPIES": "1"}}
+_OWN_WORKERS = {"NBRAY_CELL_COPIES": "1"}
 _POLL = 0.01
 _GRACE = 1.0
 
@@ -76,7 +76,10 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
     also = [*flags.also, *workspace.settings.hooks.offer()]
     snapshot = api.put(workspace.variables.snapshot(cell.source, name, values, also=also, env=flags.env))
     task = api.remote(run_copy).options(
-        **as_options(flags.resources), max_retries=0, runtime_env=_OWN_WORKERS, name=f"%%remote --each {name}"
+        **as_options(flags.resources),
+        max_retries=0,
+        runtime_env={"env_vars": _OWN_WORKERS | hash_seed()},
+        name=f"%%remote --each {name}",
     )
     talks = (Conversation(task, workspace.front, request, snapshot, index) for index in range(len(values)))
     sweep = _Sweep(workspace, talks, [f"{name}={reprlib.repr(value)}" for value in values], flags.timeout)

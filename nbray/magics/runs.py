@@ -16,7 +16,7 @@ from nbray.magics.claims import Claims
 from nbray.magics.flags import Flags, did_you_mean
 from nbray.magics.panels import cancel_button
 from nbray.magics.screen import Screen
-from nbray.magics.shells import Shell, describe
+from nbray.magics.shells import Shell, describe, held_by
 from nbray.magics.status import StatusLine, summary, worth_telling
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
     started, status, screen = time.monotonic(), StatusLine(workspace.ipython), workspace.screen()
     shell = _shell_when_free(workspace, cell.source, flags, status)
     ticket, call = _submit(workspace, shell, cell, flags, screen)
-    new = bool(flags.on) and not shell.answered  # worth a word, since a mistyped name starts a shell too
+    # Worth a word: a mistyped name starts a shell too, and tasks cannot use what a shell holds.
+    new = bool(flags.on or shell.resources) and not shell.answered
 
     def say_if_waiting() -> None:
         if not shell.answered and call.started is None and not status.drawn and time.monotonic() - started > _PATIENCE:
@@ -52,6 +53,8 @@ def run_cell(workspace: "Workspace", cell: Cell, flags: Flags) -> Any:
         line = (
             summary(f"{'new shell ' * new}{shell.name} on {reply.host}", seconds, outcome, reply.files) + status.waited
         )
+        if new and shell.resources:
+            line += f" · holds {describe(held_by(shell.resources))} until `%nbray restart {shell.name}`"
         (StatusLine(workspace.ipython) if screen.clears else status).show(line, outcome.notes)
     if reply.failed:
         error = rebuild(reply.failed)

@@ -1,9 +1,11 @@
 """The notebook's remote shells: their names, and the resources that they hold."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 from IPython.core.error import UsageError
 
 from nbray import api
@@ -33,7 +35,6 @@ class Shell:
 class Shells:
     def __init__(self, front: Front) -> None:
         self._front = front
-        self._actor_class = api.remote(RemoteShell)
         self._living: dict[str, Shell] = {}
         self._wanted: dict[str, Resources] = {}  # outlives a shell, so that it comes back as it was
 
@@ -67,7 +68,9 @@ class Shells:
 
     def start(self, name: str, resources: Resources) -> Shell:
         options = as_options(resources) if resources else {"unconfined": True}
-        handle = self._actor_class.options(**options).remote(self._front)
+        actor_class: Any = api.remote(RemoteShell)
+        actor_class.__name__ = f"shell {name}"  # what the server's messages and the panels call it
+        handle = actor_class.options(**options, runtime_env={"env_vars": hash_seed()}).remote(self._front)
         return self.adopt(name, resources, handle)
 
     def adopt(self, name: str, resources: Resources, handle: Any) -> Shell:
@@ -96,6 +99,12 @@ class Shells:
                 blocking.append(shell)
                 del holders[shell]
         return blocking
+
+
+def hash_seed() -> dict[str, str]:
+    """The seed that the kernel started with, which orders its sets of strings. Setting it later changes nothing."""
+    seed = None if sys.flags.ignore_environment else psutil.Process().environ().get("PYTHONHASHSEED")
+    return {"PYTHONHASHSEED": seed} if seed and seed != "random" else {}
 
 
 def held_by(resources: Resources) -> Resources:

@@ -148,7 +148,7 @@ class Workspace:
         """Clear up after a shell that died, and return the error to raise."""
         lost, subject = self._forget(shell), f"The remote shell {shell.name}"
         loss = f"Lost with it: {', '.join(lost)}. The other variables still work" if lost else "No variable was lost"
-        cause = _BELOW_THE_CELL.sub("", str(error)).rstrip().replace("The actor RemoteShell", subject)
+        cause = _BELOW_THE_CELL.sub("", str(error)).rstrip().replace(f"The actor shell {shell.name}", subject)
         cause = cause if subject in cause else f"{subject} died. {cause}"
         kind = type(error) if isinstance(error, OutOfMemoryError) else ActorDiedError
         return kind(f"{cause}\n{loss}, and the next remote cell starts a new shell.")

@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 from weakref import WeakSet
 
 from nbray.client import context
@@ -19,8 +19,11 @@ from nbray.client.shared_memory import SharedMemory
 from nbray.wire.framing import encode
 from nbray.wire.messages import Bind, Blocked, Define, Register, Run
 from nbray.wire.records import TICKET
-from nbray.worker.feed import die_with_server, read_feed
+from nbray.worker.feed import die_with_server, read_feed, read_opening
 from nbray.worker.runner import Runner
+
+_READ_AT_START = ("PYTHON", "LD_", "DYLD_")
+"""The interpreter and the loader read the variables that begin so only once."""
 
 
 class Tickets:
@@ -64,6 +67,19 @@ class Wait:
                     self._client.send_quietly(Blocked(False))
 
 
+def _start_again(fds: list[int], env: dict[str, str], opening: bytes) -> NoReturn:
+    """The same process with these variables from its start. One more descriptor has what was read of the feed."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(opening)
+        file.seek(0)
+        for fd in (*fds, file.fileno()):
+            os.set_inheritable(fd, True)
+        signal.signal(signal.SIGIO, signal.SIG_IGN)  # a request for the stack must not kill it meanwhile
+        os.execve(sys.executable, [*sys.orig_argv, str(file.fileno())], os.environ | env)
+
+
 def main() -> None:
     fds = list(map(int, sys.argv[1:]))
     del sys.argv[1:]
@@ -76,13 +92,23 @@ def main() -> None:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if Linux must kill something, a worker costs less than the kernel or the server
     link = SocketLink(socket.socket(fileno=fds[0]), die_with_server)
-    messages = read_feed(socket.socket(fileno=fds[1]))
+    feed = socket.socket(fileno=fds[1])
     tickets = Tickets(fds[2])
     gc.freeze()
-    link.send(encode(Register()))
+    if started_again := fds[7:]:
+        with open(started_again[0], "rb") as file:
+            opening = file.read()
+    else:
+        link.send(encode(Register()))
+        opening = read_opening(feed)
+    messages = read_feed(feed, opening)
     bind = next(messages, None)
     if not isinstance(bind, Bind):
         return
+    if not started_again and any(
+        name.startswith(_READ_AT_START) and os.environ.get(name) != value for name, value in bind.env.items()
+    ):
+        _start_again(fds, bind.env, opening)
     os.environ.update(bind.env)
     sys.path.insert(0, os.getcwd())
     client = Client(link, SharedMemory(fds[3]), bind.welcome)

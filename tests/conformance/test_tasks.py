@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import threading
 
 import numpy as np
@@ -179,6 +180,11 @@ def test_runtime_env_sets_variables_for_the_task_and_its_children_only(ray):
     both = ray.remote(lambda: (os.environ.get("FLAVOUR"), ray.get(read.remote())))
     assert ray.get(both.options(runtime_env={"env_vars": {"FLAVOUR": "mint"}}).remote()) == ("mint", "mint")
     assert ray.get([read.remote() for _ in range(4)]) == [None] * 4
+
+
+def test_runtime_env_sets_variables_that_python_reads_only_as_it_starts(ray):
+    randomized = ray.remote(lambda: sys.flags.hash_randomization)
+    assert ray.get(randomized.options(runtime_env={"env_vars": {"PYTHONHASHSEED": "0"}}).remote()) == 0
 
 
 def test_recursion_deeper_than_the_cpu_count_finishes(ray):

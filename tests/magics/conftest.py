@@ -20,7 +20,7 @@ def kernels(server):
 
     def kernel_for(link):
         if link not in started:
-            started[link] = Kernel(env=server.env if link == "grpc" else None)
+            started[link] = Kernel(env={"PYTHONHASHSEED": "7"} | (server.env if link == "grpc" else {}))
             started[link].check("%load_ext nbray")
         return started[link]
 

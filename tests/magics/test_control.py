@@ -202,3 +202,17 @@ def test_the_help_page_covers_every_flag(local):
 def test_a_mistake_gets_advice(local, cell, advice):
     result = local.run(cell)
     assert not result.ok and advice in result.text
+
+
+def test_shells_and_copies_hash_strings_with_the_seed_that_the_kernel_started_with(separate):
+    expected = separate.check("import os\nos.environ['PYTHONHASHSEED'] = '8'\nhash('word')")
+    assert separate.check("%%remote --on seeded\nhash('word')") == expected
+    separate.check("%%remote --each word=['word'] --into hashes\nhash(word)")
+    assert separate.check("%nbray restart seeded\nos.environ['PYTHONHASHSEED'] = '7'\nhashes[0]").endswith(expected)
+
+
+def test_a_task_that_an_idle_shell_keeps_from_starting_names_the_shell(separate):
+    assert "holds 2 CPU until `%nbray restart wide`" in separate.run("%%remote --on wide --cpus 2\n1").status
+    waiting = separate.run("import nbray\nref = nbray.remote(lambda: 5).remote()")
+    waiting.wait_for("shell wide holds 2 CPU")
+    assert separate.check("%nbray restart wide\nnbray.get(ref)").endswith("5")

@@ -85,11 +85,12 @@ def test_terminal_ipython(environment, tmp_path):
 
 
 def test_a_cell_its_output_and_the_stop_button_on_ray(tmp_path, gate):
-    with serve_on_ray(cwd=tmp_path) as server, Kernel(env=server.env) as kernel:
+    with serve_on_ray(cwd=tmp_path) as server, Kernel(env=server.env | {"PYTHONHASHSEED": "7"}) as kernel:
         kernel.check("%load_ext nbray\nb = a = [1]")
         result = kernel.run("%%remote\na.append(2)\nprint(1)\n!echo 2\ndisplay(3)\nint(input())", inputs=["4"])
         assert result.text.split() == list("1234")
         assert kernel.check("b") == "[1, 2]"
+        assert kernel.check("%%remote\nhash('word')") == kernel.check("hash('word')")
         stopped = kernel.start(f"%%remote\nkept = 5\nprint('running')\n{gate.wait}").wait_for("running")
         kernel.interrupt()
         assert stopped.wait().reply["ename"] == "KeyboardInterrupt"
