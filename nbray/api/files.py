@@ -44,7 +44,7 @@ def _far_end() -> Iterator[tuple[Any, "deque[ObjectRef[Any]]"]]:
             far.__ray_terminate__.remote()
 
 
-def _same_place(path: Path) -> Path:
+def same_place(path: Path) -> Path:
     """Where a path goes by default: a relative one stays as it is, so that code which opens it works on both sides."""
     normal = Path(os.path.normpath(path))
     return Path(Path(os.path.abspath(path)).name) if normal.anchor or ".." in normal.parts else normal
@@ -52,7 +52,7 @@ def _same_place(path: Path) -> Path:
 
 def _destination(path: Path, to: StrPath | None, is_folder: bool) -> Path:
     if to is None:
-        return _same_place(path)
+        return same_place(path)
     return Path(to, path.name) if os.fspath(to).endswith(("/", os.sep)) and not is_folder else Path(to)
 
 

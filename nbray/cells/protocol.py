@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from nbray.cells.files import Written
 from nbray.cells.settings import Settings
 from nbray.wire.records import BarState
 
@@ -35,6 +36,26 @@ class Front(Struct, frozen=True):
     jupyter: bool
     private: bool
     """Whether the shell and the kernel see the same files."""
+    host: str
+    root: str
+    """The kernel's, as in `nbray.cells.folders`."""
+
+
+class Disk(Struct):
+    folder: str | None
+    """The kernel's working directory."""
+    place: str
+    """Where to work, for a shell that has other files."""
+    written: dict[str, Written]
+    """What has been written beside the notebook since the shell was last told."""
+
+
+class Move(Struct):
+    """The cell has changed the working directory."""
+
+    folder: str
+    shared: bool
+    """Whether the kernel has that very folder. If not, it is a place."""
 
 
 class Cell(Struct):
@@ -62,8 +83,7 @@ class Request(Struct):
     variables: Any
     settings: Settings | None
     """None if they are as in the last request."""
-    folder: str | None
-    """The kernel's working directory, if the shell shares its files."""
+    disk: Disk
     parent_id: str
     """The id of the Jupyter message being handled, by which an `Output` widget captures."""
     job: bool = False
@@ -88,9 +108,8 @@ class Reply(Struct):
     failed: Failed | None
     settings: Settings | None
     """None if the cell left them alone."""
-    folder: str | None
-    """The new working directory, if the cell moved."""
-    files: list[str]
+    move: Move | None
+    files: dict[str, Written]
     """What the cell wrote on a separate server."""
     host: str
     seconds: float
@@ -191,6 +210,13 @@ class Exists(Struct):
     path: str
 
 
+class Fingerprint(Struct):
+    """Asks for that of a file beside the notebook."""
+
+    path: str
+    size: int
+
+
 class CaughtUp(Struct):
     """Answered once all earlier output has been shown."""
 
@@ -201,7 +227,7 @@ class AboutVariables(Struct):
 
 class Question(Struct):
     id: int
-    body: Input | RunMagic | CellNumbers | Exists | CaughtUp | AboutVariables
+    body: Input | RunMagic | CellNumbers | Exists | Fingerprint | CaughtUp | AboutVariables
 
 
 ANY_QUESTION = -1

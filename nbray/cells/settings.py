@@ -4,7 +4,6 @@ Both sides read them around every cell, so reading is cheap, and never makes IPy
 """
 
 import contextlib
-import os
 import pickle
 import sys
 from typing import Any
@@ -176,10 +175,3 @@ class ShellSettings:
             # Its greeting has been shown once already. If this side lacks it, its magics say "not found" when used.
             with contextlib.suppress(Exception), capture_output():
                 self._shell.extension_manager.load_extension(name)
-
-
-def working_directory() -> str | None:
-    try:
-        return os.getcwd()
-    except OSError:  # it has been deleted
-        return None

@@ -13,6 +13,7 @@ from nbray import api
 from nbray.api.conversation import Conversation
 from nbray.cells import protocol
 from nbray.cells.protocol import AboutVariables, Answer, Question
+from nbray.cells.stale import fingerprint
 from nbray.exceptions import GetTimeoutError, OutOfMemoryError, RayActorError
 from nbray.magics.pacing import coalesce
 from nbray.magics.stop import StopButton
@@ -185,6 +186,8 @@ class Call:
                 return dict(ipython.compile._filename_map)
             case protocol.Exists():
                 return os.path.exists(body.path)
+            case protocol.Fingerprint():
+                return fingerprint(body.path, body.size)
             case protocol.CaughtUp():
                 return None
             case AboutVariables() if self.inherited:

@@ -80,10 +80,10 @@ class NbrayMagics(Magics):
 
         See also `%remote?`, `%nbray?`, `%put?` and `%get?`.
         """
-        as_typed = self.extension.claim_cell()
+        whole = self.extension.claim_cell()
         flags = parse_flags(line, self.shell.var_expand)
         workspace = self.extension.workspace()
-        source = cell if as_typed is None else as_typed
+        source = whole.source if whole else cell
         if source.strip() == "%debug":  # it goes to the last error, on whichever side that was
             self.shell.run_line_magic("debug", "")
         elif flags.each:
@@ -92,10 +92,14 @@ class NbrayMagics(Magics):
             run_each(
                 workspace, workspace.cell(source, show_result=False, show_error=False, timeout=flags.timeout), flags
             )
-        elif flags.job is not None:
-            workspace.start_job(workspace.cell(source, timeout=flags.timeout), flags)
         else:
-            workspace.run(workspace.cell(source, show_error=as_typed is not None, timeout=flags.timeout), flags)
+            work = workspace.cell(source, show_error=whole is not None or flags.job is not None, timeout=flags.timeout)
+            if whole and whole.in_history:
+                workspace.record_as_plain(work)
+            if flags.job is None:
+                workspace.run(work, flags)
+            else:
+                workspace.start_job(work, flags)
 
     @no_var_expand
     @needs_local_scope

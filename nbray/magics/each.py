@@ -71,7 +71,7 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
     values = _values(workspace, expression)
     workspace.jobs.before_reading(cell.source, flags.also, status)
     workspace.make_room(held_by(flags.resources))
-    request = workspace.request(cell, None, announce=True)
+    request = workspace.request(None, cell, None, announce=True)
     request.settings = workspace.settings.read()
     also = [*flags.also, *workspace.settings.hooks.offer()]
     snapshot = api.put(workspace.variables.snapshot(cell.source, name, values, also=also, env=flags.env))
@@ -90,11 +90,14 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
             _keep_finished(workspace, sweep.finished(), f"{flags.into}_partial")
             raise
     ipython.user_ns[flags.into] = [workspace.variables.unpack(reply.variables) for reply in replies]
-    seconds, files = time.monotonic() - started, sorted({file for reply in replies for file in reply.files})
+    seconds, files = time.monotonic() - started, {name: file for reply in replies for name, file in reply.files.items()}
+    workspace.disk.note_written(files)
     if replies and (files or worth_telling(Outcome(), seconds)) and not sweep.screen.clear_pending:
         hosts = ", ".join(sorted({reply.host for reply in replies}))
         status.show(
-            summary(f"{len(replies)} {'copies' if replies[1:] else 'copy'} on {hosts}", seconds, Outcome(), files)
+            summary(
+                f"{len(replies)} {'copies' if replies[1:] else 'copy'} on {hosts}", seconds, Outcome(), sorted(files)
+            )
         )
 
 

@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nbray.cells import own_modules
 from nbray.magics.stop import StopButton
@@ -19,6 +19,12 @@ _ONLY_LOCAL = re.compile(
 _NO_CODE = re.compile(r"(?:\s|#[^\n]*+)*+(?:%debug\s*)?")
 
 
+class WholeCell(NamedTuple):
+    source: str
+    """Below the magic, as typed. IPython hands magics a tidied copy."""
+    in_history: bool
+
+
 class Extension:
     """One for each IPython shell, kept as `shell.nbray`."""
 
@@ -30,6 +36,7 @@ class Extension:
         self._introspection: object = None
         self._cells: list[Any] = []  # those now running, outermost first; `%%capture` runs one inside another
         self._whole_cell: Any = None
+        self._was_remote = False
         self._refusal: BaseException | None = None
         shell.events.register("pre_execute", self._between_cells)
         shell.events.register("pre_run_cell", self._before_cell)
@@ -64,13 +71,14 @@ class Extension:
         workspace, self._workspace = self._workspace, None
         return workspace.close() if workspace else []
 
-    def claim_cell(self) -> str | None:
-        """If `%%remote` heads the running cell, the rest of it as typed. IPython hands magics a tidied copy."""
+    def claim_cell(self) -> WholeCell | None:
+        """The running cell, if `%%remote` heads it."""
         info, self._whole_cell = self._whole_cell, None
         if info is None:
             return None
         source: str = info.raw_cell
-        return source.lstrip().partition("\n")[2] if _REMOTE.match(source) else source
+        stored = info.store_history and self.shell.history_manager.input_hist_raw[-1] == source.rstrip("\n")
+        return WholeCell(source.lstrip().partition("\n")[2] if _REMOTE.match(source) else source, stored)
 
     def goes_remote_by_itself(self, source: str) -> bool:
         if not self.auto or self._cells or _ONLY_LOCAL.search(source) or _NO_CODE.fullmatch(source):
@@ -90,6 +98,8 @@ class Extension:
 
     def _before_cell(self, info: Any) -> None:
         remote = bool(_REMOTE.match(info.raw_cell)) or self.goes_remote_by_itself(info.raw_cell)
+        if not self._cells:
+            self._was_remote = remote
         self._cells.append(info)
         self._whole_cell = info if remote else None
         if remote or self._workspace is None:
@@ -116,6 +126,8 @@ class Extension:
         if not self._cells and self._workspace is not None and (workspace := self.current_workspace()):
             with StopButton():  # the cell has ended, and there is nothing left to stop
                 workspace.variables.after_local_cell()
+                if result is not None and not self._was_remote:
+                    workspace.disk.after_local_cell(result.info.raw_cell)
                 workspace.succession.update()
 
 

@@ -266,6 +266,8 @@ class Jobs:
             job.tell_end(outcome)
             notes = list(outcome.notes)
         job.ticket = None
+        if job.reply:
+            workspace.disk.note_written(job.reply.files)
         if job.state in ("failed", "timed out"):
             failed = job.reply.failed if job.reply else None
             cause = f"{failed.name}: {failed.message}" if failed else str(job.error)

@@ -104,7 +104,7 @@ def _submit(
     ticket = variables.send(shell.name, source, also=also, fetch=flags.fetch, keep=flags.keep, env=flags.env, job=job)
     try:
         announce = bool(job or flags.timeout) or not shell.answered
-        request = workspace.request(work, ticket.request, job=bool(job), announce=announce)
+        request = workspace.request(shell, work, ticket.request, job=bool(job), announce=announce)
         if job or settings != shell.settings:
             request.settings = settings
         talk = Conversation(shell.run, request)

@@ -2,11 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable
+from pathlib import Path
 
 from IPython.core.error import UsageError
 
 from nbray import api
+from nbray.api.files import same_place
 from nbray.cells.variables import Outcome
 from nbray.magics.extension import Extension
 from nbray.magics.flags import did_you_mean, parse_names
@@ -17,7 +18,9 @@ _SHELL_FLAG = re.compile(r"(?<!\S)--on(?:=|\s+)(\S+)")
 
 
 def put(extension: Extension, line: str) -> None:
-    if _copy_files(line, "%put", api.put_file, "Copied {} to {} on the server."):
+    if path := _path(line, "%put"):
+        there = extension.workspace().disk.place_on_server() / same_place(Path(path).expanduser())
+        print(f"Copied {path} to {api.put_file(path, there)} on the server.")
         return
     shell_flag = _SHELL_FLAG.search(line)
     started, status = time.monotonic(), StatusLine(extension.shell)
@@ -32,7 +35,9 @@ def put(extension: Extension, line: str) -> None:
 
 
 def get(extension: Extension, line: str) -> None:
-    if _copy_files(line, "%get", api.get_file, "Copied {} from the server to {}."):
+    if path := _path(line, "%get"):
+        there = Path(extension.workspace().disk.place_on_server(), path)
+        print(f"Copied {path} from the server to {api.get_file(there, same_place(Path(path)))}.")
         return
     started, status = time.monotonic(), StatusLine(extension.shell)
     names = _names(extension, "%get", line, status)
@@ -42,17 +47,14 @@ def get(extension: Extension, line: str) -> None:
     status.show(line if outcome.received else f"The kernel already has {', '.join(names)}", outcome.notes)
 
 
-def _copy_files(line: str, magic: str, copy: Callable[[str], str], report: str) -> bool:
-    """Returns whether the line asks for files."""
+def _path(line: str, magic: str) -> str | None:
+    """None if the line does not ask for files."""
     if not (flag := _FILE_FLAG.match(line)):
-        return False
+        return None
     path = line[flag.end() :].strip()
     if not path:
         raise UsageError(f"--file needs a path, as in `{magic} --file data/train.csv`.")
-    if path[0] == path[-1] and path[0] in "'\"":
-        path = path[1:-1]
-    print(report.format(path, copy(path)))
-    return True
+    return path[1:-1] if path[0] == path[-1] and path[0] in "'\"" else path
 
 
 def _names(extension: Extension, magic: str, line: str, status: StatusLine) -> list[str]:

@@ -1,7 +1,7 @@
 """All that the notebook has on one server: its shells, the variables in them, its jobs and its widgets."""
 
 import contextlib
-import os
+import platform
 import re
 import threading
 import time
@@ -16,11 +16,12 @@ from nbray.api.conversation import Conversation
 from nbray.cells import protocol
 from nbray.cells.errors import pickles_of
 from nbray.cells.protocol import Cell, Front, Request
-from nbray.cells.settings import ShellSettings, working_directory
+from nbray.cells.settings import ShellSettings
 from nbray.cells.variables import KernelVariables
 from nbray.exceptions import ActorDiedError, OutOfMemoryError, RayError, TaskCancelledError
 from nbray.magics import runs
 from nbray.magics.call import DEATHS, Call
+from nbray.magics.disk import KernelDisk
 from nbray.magics.flags import Flags
 from nbray.magics.jobs import Jobs
 from nbray.magics.pacing import Allowance
@@ -46,7 +47,10 @@ class Workspace:
         self.tracebacks = tracebacks
         self.connection = connection
         self.private = connection.private
-        self.front = Front(type(ipython).__name__, hasattr(ipython, "kernel"), connection.private)
+        self.disk = KernelDisk(ipython.starting_dir, self.private)
+        self.front = Front(
+            type(ipython).__name__, hasattr(ipython, "kernel"), self.private, platform.node(), self.disk.root
+        )
         self.settings = ShellSettings(ipython, protocol.KERNEL_EXTENSIONS)
         self.shells = Shells(self.front)
         self.jobs = Jobs(self)
@@ -63,6 +67,7 @@ class Workspace:
         """The session has ended. Returns the variables that went with it."""
         self.jobs.orphan()
         self.widgets.close()
+        self.disk.stale.clear()
         return self.variables.lose()
 
     def screen(self) -> Screen:
@@ -75,25 +80,37 @@ class Workspace:
             options["last_error"] = pickles_of(error)
         return Cell(source, python, self.ipython.compile.cache(python, number, raw_code=source), number, **options)
 
+    def record_as_plain(self, cell: Cell) -> None:
+        """Make `In`, `_i` and `%history` show the running cell without its magic.
+
+        The history's database keeps it as it was typed, for the up arrow and for later sessions.
+        """
+        self.variables.read_history()
+        history = self.ipython.history_manager
+        history.input_hist_parsed[-1] = cell.python.rstrip("\n")
+        history.input_hist_raw[-1] = history._i00 = raw = cell.source.rstrip("\n")
+        self.ipython.push({f"_i{cell.number}": raw}, interactive=False)
+
     def run(self, cell: Cell, flags: Flags) -> Any:
         return runs.run_cell(self, cell, flags)
 
     def start_job(self, cell: Cell, flags: Flags) -> None:
         runs.start_job(self, cell, flags)
 
-    def request(self, work: Cell | protocol.CommMessage, variables: Any, **options: Any) -> Request:
-        return Request(
-            work, variables, None, working_directory() if self.private else None, self._parent_id(), **options
-        )
+    def request(
+        self, shell: Shell | None, work: Cell | protocol.CommMessage, variables: Any, **options: Any
+    ) -> Request:
+        return Request(work, variables, None, self.disk.describe(shell), self._parent_id(), **options)
 
     def follow(self, shell: Shell, reply: protocol.Reply) -> None:
-        """Take on the settings and the working directory that a cell left."""
+        """Take on the settings, the working directory and the files that a cell left."""
         if reply.settings is not None:
             self.settings.write(reply.settings)
             shell.settings = self.settings.read()
-        if reply.folder is not None:
-            with contextlib.suppress(OSError):
-                os.chdir(reply.folder)
+        if reply.move is not None:
+            self.disk.follow(reply.move)
+        if reply.files:
+            self.disk.note_written(reply.files)
 
     def names_in(self, source: str, namespace: dict[str, Any] | None = None) -> list[str]:
         """Every variable that the text mentions, for code that runs later on a cell's behalf."""

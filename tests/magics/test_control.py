@@ -170,17 +170,6 @@ def test_completion_and_help_work_on_a_remote_value_without_fetching_it(kernel):
     assert where(kernel, "table") == ["main"]
 
 
-def test_the_status_line_names_the_files_that_a_cell_wrote_on_a_separate_server(separate, server):
-    cell = "%%remote\nimport pathlib\npathlib.Path('runs').mkdir()\npathlib.Path('runs/<a>.txt').write_text('1');"
-    result = separate.run(cell)
-    assert "wrote runs/<a>.txt on the server" in result.status
-    assert "&lt;a&gt;" in result.all_outputs[-1]["data"]["text/html"]
-    assert (server.folder / "runs/<a>.txt").exists()
-    assert "wrote" not in separate.run("%%remote\nprint(1, end='')").status
-    separate.check("%get --file runs/<a>.txt")
-    assert [path.read_text() for path in separate.cwd.rglob("<a>.txt")] == ["1"]
-
-
 def test_the_help_page_covers_every_flag(local):
     page = local.run("%%remote?").pages[0]["text/plain"]
     for flag in "on cpus gpus memory resource timeout in out keep env bg each into".split():  # noqa: SIM905

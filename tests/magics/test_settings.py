@@ -114,3 +114,14 @@ def test_history_is_the_notebook_s(sides):
     change, use = sides
     change("remember_me = 1")
     assert "remember_me = 1" in use("%history -l 2").text
+
+
+def test_inputs_are_remembered_without_the_magic(sides):
+    change, use = sides
+    number = int(change("len(In)"))
+    change("%pwd")
+    assert (
+        use(f"print(_i, _i{number}, In[-2], In[-1][:5])").text
+        == "%pwd %pwd get_ipython().run_line_magic('pwd', '') print"
+    )
+    assert change(f"%history {number - 1}-{number}") == "len(In)\n%pwd"

@@ -1,7 +1,6 @@
 """What the kernel calls: the shell as an actor, and one copy of an `--each` cell as a task."""
 
 import contextlib
-import os
 import platform
 import time
 from functools import cache
@@ -13,10 +12,10 @@ from nbray import api
 from nbray.cells import protocol
 from nbray.cells.errors import pickles_of, unpickle
 from nbray.cells.protocol import Cell, Failed, Front, Reply, Request
-from nbray.cells.settings import Settings, ShellSettings, working_directory
+from nbray.cells.settings import Settings, ShellSettings
 from nbray.cells.shell.channel import Channel
+from nbray.cells.shell.disk import ShellDisk
 from nbray.cells.shell.failures import add_advice
-from nbray.cells.shell.files import FileWatch
 from nbray.cells.shell.interpreter import Interpreter, message_of
 from nbray.cells.variables import ShellVariables
 
@@ -31,7 +30,7 @@ class RemoteShell:
         self._variables = ShellVariables(self._ipython, api.put, api.get)
         self._settings = ShellSettings(self._ipython, protocol.KERNEL_EXTENSIONS)
         self._agreed: Settings | None = None
-        self._files = None if front.private else FileWatch()
+        self._disk = ShellDisk(front, self._channel)
         self._host = platform.node()
 
     def run(self, request: Request) -> Reply:
@@ -88,11 +87,7 @@ class RemoteShell:
     def _prepare(self, request: Request, lay_out: Any, *args: Any) -> BaseException | None:
         self._began = time.monotonic()
         self._set_parent(request.parent_id)
-        if request.folder and request.folder != working_directory():
-            with contextlib.suppress(OSError):
-                os.chdir(request.folder)
-        if self._files:
-            self._files.start()
+        self._disk.enter(request.disk)
         self._ipython.traceback = None
         if request.settings:
             self._settings.write(request.settings)
@@ -116,7 +111,9 @@ class RemoteShell:
         if isinstance(request.work, Cell):
             if request.work.last_error and (last := unpickle(request.work.last_error)):
                 self._ipython.set_last_error(last)
-            return self._ipython.execute(request.work, started)
+            error = self._ipython.execute(request.work, started)
+            self._disk.stale.after_cell(request.work.source)
+            return error
         with contextlib.suppress(KeyboardInterrupt), self._channel.interruptible():
             self._ipython.kernel.deliver(request.work.message)
         return None
@@ -132,9 +129,7 @@ class RemoteShell:
             lines = drawn[1] if drawn and drawn[0] is error else None
             shown = lines is None or (isinstance(request.work, Cell) and request.work.show_error)
             failed = Failed(type(error).__name__, message_of(error), pickles_of(error), lines, shown)
-        folder = working_directory() if request.folder else None
-        files = self._files.written() if self._files else []
-        moved = None if folder == request.folder else folder
+        moved, files = self._disk.moved(), self._disk.written()
         return Reply(report, failed, settings, moved, files, self._host, time.monotonic() - self._began)
 
     def _set_parent(self, parent_id: str) -> None:

@@ -146,13 +146,17 @@ class KernelVariables:
         self._launches += 1
         return self._launches - 1
 
-    def _names_of(self, source: str, also: Iterable[str]) -> Names:
+    def read_history(self) -> None:
+        """Note what local cells have imported and assigned. Call it before a remote cell's entry loses its magic."""
         inputs = self._ipython.history_manager.input_hist_parsed
         for earlier in inputs[self._inputs_seen if self._inputs_seen <= len(inputs) else 0 :]:
             if not earlier.startswith("get_ipython().run_cell_magic('remote'"):
                 self._exchange.imports |= of_cell(earlier).imports
                 self._exchange.attached |= attachments.assigned(of_cell(earlier).assigns, self._ipython.user_ns)
         self._inputs_seen = len(inputs)
+
+    def _names_of(self, source: str, also: Iterable[str]) -> Names:
+        self.read_history()
         extra = frozenset(also)
         return of_cell(source).union(Names(reads=extra)) if extra else of_cell(source)
 
