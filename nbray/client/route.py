@@ -51,13 +51,19 @@ class Pin:
 
 @cache
 def _start_grpc() -> int:
-    """Returns the pid in which that was done. Left to itself, gRPC writes a line into the notebook at every fork."""
-    if "GRPC_VERBOSITY" not in os.environ:
-        os.environ["GRPC_VERBOSITY"] = "NONE"
-        try:
-            grpc.insecure_channel("ipv4:127.0.0.1:1").close()  # it reads its settings now, and connects only for a call
-        finally:
-            del os.environ["GRPC_VERBOSITY"]
+    """Returns the pid in which that was done.
+
+    Left to itself, gRPC writes a line into the notebook at every fork, and restarts its threads in the child, where they
+    abort about one `!command` in fifteen.
+    """
+    ours = {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
+    ours = {name: value for name, value in ours.items() if name not in os.environ}
+    os.environ.update(ours)
+    try:
+        grpc.insecure_channel("ipv4:127.0.0.1:1").close()  # it reads its settings now, and connects only for a call
+    finally:
+        for name in ours:
+            del os.environ[name]
     return os.getpid()
 
 

@@ -205,3 +205,10 @@ def test_a_task_that_an_idle_shell_keeps_from_starting_names_the_shell(separate)
     waiting = separate.run("import nbray\nref = nbray.remote(lambda: 5).remote()")
     waiting.wait_for("shell wide holds 2 CPU")
     assert separate.check("%nbray restart wide\nnbray.get(ref)").endswith("5")
+
+
+def test_grpc_starts_no_threads_in_a_forked_child_where_they_would_abort_a_shell_command(separate):
+    separate.check("%%remote\nimport os, psutil")
+    child = "if not (pid := os.fork()):\n    os._exit(psutil.Process().num_threads())"
+    separate.check(f"threads = set()\nfor _ in range(5):\n  {child}\n  threads.add(os.waitpid(pid, 0)[1] >> 8)")
+    assert separate.check("threads") == "{1}"
