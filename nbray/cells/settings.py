@@ -6,6 +6,7 @@ Both sides read them around every cell, so reading is cheap, and never makes IPy
 import contextlib
 import pickle
 import sys
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
@@ -22,6 +23,7 @@ _SHELL_OPTIONS = ("ast_node_interactivity", "autoawait", "call_pdb", "colors", "
 _TEXT_OPTIONS = ("float_format", "float_precision", "max_seq_length", "max_width", "pprint", "verbose")
 _SECTIONS_OF_THE_PROCESS = ("App", "Shell", "Kernel", "Session", "ProfileDir", "HistoryManager", "HistoryAccessor")
 _FLOAT64 = ("numpy", "float64")
+_shell_options, _text_options = attrgetter(*_SHELL_OPTIONS), itemgetter(*_TEXT_OPTIONS)
 
 
 class Plotting(Struct):
@@ -57,14 +59,16 @@ class ShellSettings:
         self._shell = shell
         self._own_extensions = own_extensions
         self._text = shell.display_formatter.formatters["text/plain"]
+        for name in _TEXT_OPTIONS:
+            getattr(self._text, name)  # a trait gets its value when it is first read
         self._config_source: Config | None = None
         self._config: dict[tuple[str, str], bytes] = {}
 
     def read(self) -> Settings:
         shell, text = self._shell, self._text
         return Settings(
-            shell=tuple([getattr(shell, name) for name in _SHELL_OPTIONS]),
-            text=tuple([getattr(text, name) for name in _TEXT_OPTIONS]),
+            shell=_shell_options(shell),
+            text=_text_options(text._trait_values),
             traceback_mode=shell.InteractiveTB.mode,
             compiler_flags=shell.compile.flags,
             mime_types=list(shell.display_formatter.active_types),

@@ -53,8 +53,8 @@ class Pin:
 def _start_grpc() -> int:
     """Returns the pid in which that was done.
 
-    Left to itself, gRPC writes a line into the notebook at every fork, and restarts its threads in the child, where they
-    abort about one `!command` in fifteen.
+    Left to itself, gRPC writes a line into the notebook at every fork, and restarts its threads in the child, where
+    they abort about one `!command` in fifteen.
     """
     ours = {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
     ours = {name: value for name, value in ours.items() if name not in os.environ}

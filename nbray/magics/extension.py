@@ -21,7 +21,7 @@ _NO_CODE = re.compile(r"(?:\s|#[^\n]*+)*+(?:%debug\s*)?")
 
 class WholeCell(NamedTuple):
     source: str
-    """Below the magic, as typed. IPython hands magics a tidied copy."""
+    """Below the magic, as typed."""
     in_history: bool
 
 
@@ -41,7 +41,7 @@ class Extension:
         shell.events.register("pre_execute", self._between_cells)
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
-        shell.input_transformers_cleanup.insert(0, _Transformer(self))
+        self._transform_local, shell.transform_cell = shell.transform_cell, self._transform
 
     def workspace(self) -> "Workspace":
         """Connects if need be."""
@@ -92,6 +92,17 @@ class Extension:
         refusal, self._refusal = self._refusal, None
         return refusal
 
+    def _transform(self, raw_cell: str) -> str:
+        """A remote cell becomes a call of the magic at once. Its code is transformed later, and only then."""
+        if magic := _REMOTE.match(raw_cell):
+            line, _, body = raw_cell[magic.end() :].partition("\n")
+        elif self.goes_remote_by_itself(raw_cell):
+            line, body = "", raw_cell
+        else:
+            return str(self._transform_local(raw_cell))
+        body = body.removesuffix("\n") + "\n"  # IPython refuses a cell magic on an empty cell
+        return f"get_ipython().run_cell_magic('remote', {line.strip()!r}, {body!r})\n"
+
     def _between_cells(self) -> None:
         if not self._cells and (workspace := self._workspace) is not None and workspace.jobs.pending:
             workspace.jobs.collect()
@@ -129,22 +140,6 @@ class Extension:
                 if result is not None and not self._was_remote:
                     workspace.disk.after_local_cell(result.info.raw_cell)
                 workspace.succession.update()
-
-
-class _Transformer:
-    """Puts `%%remote` on a cell under `%nbray auto on`, and lets it stand on an empty cell."""
-
-    has_side_effects = True  # so that IPython leaves it out when it asks whether a terminal's input is complete
-
-    def __init__(self, extension: Extension) -> None:
-        self._extension = extension
-
-    def __call__(self, lines: list[str]) -> list[str]:
-        if len(lines) == 1 and _REMOTE.match(lines[0]):
-            return [*lines, "\n"]
-        if self._extension.auto and self._extension.goes_remote_by_itself("".join(lines)):
-            return ["%%remote\n", *lines]
-        return lines
 
 
 class _Refuse(ast.NodeTransformer):

@@ -113,6 +113,10 @@ class _Parts(list[Any]):
     write = list.append
 
 
+_own_by_name: dict[int, object] = {}
+"""nbray's classes and functions that cloudpickle has found importable, which takes it longer than to pickle them."""
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, parts: _Parts, on_buffer: Callable[[pickle.PickleBuffer], None] | None) -> None:
         # cloudpickle's own table is a ChainMap, whose every miss runs Python code.
@@ -125,7 +129,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if not issubclass(type(value), (type, FunctionType)):
             return NotImplemented
+        if id(value) in _own_by_name:
+            return NotImplemented
         reduced = super().reducer_override(value)
+        if reduced is NotImplemented and str(value.__module__).startswith("nbray."):
+            _own_by_name[id(value)] = value
         if reduced is NotImplemented or len(reduced) < 6:
             return reduced
         if reduced[5] is _class_setstate:
