@@ -9,22 +9,28 @@ import inspect
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from nbray.cells.names import of_cell
+from nbray.cells.names import of_cell, of_code
 
 _CHANGING_METHOD = re.compile(
     r"append(left)?|extend|insert|add|update|setdefault|pop\w*|remove|discard|clear|sort|reverse|fill"
     r"|(partial_)?fit(_\w+)?|train\w*|learn|optimize|step|load_state_dict|[a-z]\w*[a-z]_"
 )
+_LENDING = re.compile(
+    r"get|setdefault|values|items|reshape|ravel|view|transpose|squeeze|to|cpu|cuda|\w*parameters"
+    r"|enumerate|zip|reversed|sorted|iter|next|list|tuple|getattr|tqdm|asarray"
+)
+"""Functions and methods whose result is, or holds, a part of what they were given."""
 _ONLY_LOOKS = frozenset({"print", "display", "help", "len", "repr", "type"})
 _UNCHANGING = (int, float, complex, str, bytes, frozenset, range, type(None), ModuleType, FunctionType)
 
 
 class Claims:
-    """Of a cell, and of the notebook's functions that it names."""
+    """Of a cell, and of the notebook's functions and methods that it names."""
 
     def __init__(self, ipython: Any, source: str) -> None:
         self.reads = set(of_cell(source).reads)
@@ -32,26 +38,49 @@ class Claims:
         """`a[0] = 1`, `a.append(1)`, `model.fit(X)`."""
         self.may_change: set[str] = set()
         """Also what takes part in a call whose result is dropped, as `model` does in `train(model)`."""
-        namespace = ipython.user_ns
+        self._namespace: dict[str, Any] = ipython.user_ns
+        self._functions: dict[FunctionType, set[str]] = {}
         with contextlib.suppress(SyntaxError):  # the cell will say so itself
-            self._note(_parse(ipython.transform_cell(source)), namespace, self.reads)
-        todo, seen = set(self.reads), set[str]()
-        while todo:
-            seen.add(name := todo.pop())
-            if type(function := namespace.get(name)) is FunctionType and function.__globals__ is namespace:
-                text = _source_of(function)
-                reads = of_cell(f"{text}\n{function.__name__}()").reads
-                self._note(_parse(text), namespace, set(reads))
-                self.reads |= reads
-                todo |= reads - seen
+            self._note(_parse(ipython.transform_cell(source)), frozenset(self.reads))
 
-    def _note(self, tree: ast.AST, namespace: dict[str, Any], global_names: set[str]) -> None:
-        def changeable(nodes: Iterator[ast.expr]) -> set[str]:
-            names = {_root(node) for node in nodes} & global_names
-            return {name for name in names if not issubclass(type(namespace.get(name)), _UNCHANGING)}
+    def _note(self, tree: ast.AST, global_names: frozenset[str]) -> set[str]:
+        """Returns every name, global or not, through which this code changes something."""
+        for name in global_names:
+            self._changed_by(self._namespace.get(name))
+        aliases = _aliases(tree)
+        changed = _behind([*_changed(tree), *self._changed_arguments(tree)], aliases)
+        touched = changed | _behind(_in_dropped_calls(tree), aliases)
+        changeable = {name for name in global_names if not issubclass(type(self._namespace.get(name)), _UNCHANGING)}
+        self.changes |= _behind(_changed(tree), {}) & changeable
+        self.may_change |= touched & changeable
+        return changed
 
-        self.changes |= changeable(_changed(tree))
-        self.may_change |= self.changes | changeable(_in_dropped_calls(tree))
+    def _changed_by(self, function: Any) -> set[str]:
+        """What `_note` returns for one of the notebook's functions."""
+        if type(function) is not FunctionType or function.__globals__ is not self._namespace:
+            return set()
+        if function not in self._functions:
+            self._functions[function] = set()  # it may call itself
+            reads = of_code(function.__code__).reads
+            self.reads |= reads
+            self._functions[function] = self._note(_parse(_source_of(function)), reads)
+        return self._functions[function]
+
+    def _changed_arguments(self, tree: ast.AST) -> Iterator[ast.expr]:
+        for node in ast.walk(tree):
+            match node:
+                case ast.Call(func=ast.Name(id=name), args=args):
+                    function = self._namespace.get(name)
+                case ast.Call(func=ast.Attribute(value=ast.Name(id=name) as owner, attr=method), args=args):
+                    function = inspect.getattr_static(type(self._namespace.get(name)), method, None)
+                    args = [owner, *args]
+                case _:
+                    continue
+            if changed := self._changed_by(function):
+                code = function.__code__  # type: ignore[union-attr]
+                given = [*zip(code.co_varnames[: code.co_argcount], args, strict=False)]
+                given += [(keyword.arg, keyword.value) for keyword in node.keywords]
+                yield from (value for parameter, value in given if parameter in changed)
 
 
 def _changed(tree: ast.AST) -> Iterator[ast.expr]:
@@ -59,6 +88,8 @@ def _changed(tree: ast.AST) -> Iterator[ast.expr]:
         match node:
             case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
                 yield node.value
+            case ast.AugAssign(target=target) | ast.keyword(arg="out", value=target):
+                yield target
             case ast.Call(func=ast.Attribute(value=owner, attr=method), keywords=keywords):
                 if _CHANGING_METHOD.fullmatch(method) or any(keyword.arg == "inplace" for keyword in keywords):
                     yield owner
@@ -74,10 +105,55 @@ def _in_dropped_calls(tree: ast.AST) -> Iterator[ast.expr]:
                     yield from (*args, *(keyword.value for keyword in keywords))
 
 
-def _root(node: ast.expr) -> str:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else ""
+def _aliases(tree: ast.AST) -> dict[str, set[str]]:
+    """For each name that the code binds, the names whose objects it may lead to: `for model in models`."""
+    aliases: dict[str, set[str]] = defaultdict(set)
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign(targets=targets, value=value):
+                pass
+            case (
+                ast.For(target=target, iter=value)
+                | ast.comprehension(target=target, iter=value)
+                | ast.NamedExpr(target=target, value=value)
+                | ast.AnnAssign(target=target, value=ast.expr() as value)
+                | ast.withitem(optional_vars=ast.expr() as target, context_expr=value)
+            ):
+                targets = [target]
+            case _:
+                continue
+
+        for part in (part for target in targets for part in ast.walk(target)):
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                aliases[part.id].update(_roots(value))
+    return aliases
+
+
+def _behind(nodes: Iterable[ast.expr], aliases: dict[str, set[str]]) -> set[str]:
+    names, todo = set[str](), [name for node in nodes for name in _roots(node)]
+    while todo:
+        if (name := todo.pop()) not in names:
+            names.add(name)
+            todo += aliases.get(name, ())
+    return names
+
+
+def _roots(node: ast.expr) -> Iterator[str]:
+    """The names whose objects this value may be, hold or be a part of."""
+    parts: list[ast.expr] = []
+    match node:
+        case ast.Name(id=name):
+            yield name
+        case ast.Attribute(value=value) | ast.Subscript(value=value) | ast.Starred(value=value):
+            parts = [value]
+        case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Dict(values=parts) | ast.BoolOp(values=parts):
+            pass
+        case ast.IfExp(body=body, orelse=other):
+            parts = [body, other]
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if _LENDING.fullmatch(name):
+            parts = [node.func, *node.args]
+    for part in parts:
+        yield from _roots(part)
 
 
 def _source_of(function: FunctionType) -> str:

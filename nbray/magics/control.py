@@ -84,7 +84,6 @@ def variables(extension: Extension) -> Table:
     rows = [
         (row.name, row.type, format_size(row.size) if row.travels else "stays there", ", ".join(row.where))
         for row in (workspace.variables.rows() if workspace else ())
-        if not row.name.startswith("_nbray")
     ]
     return Table(("Name", "Type", "Size", "Where"), rows, empty="No shell has any variables.")
 

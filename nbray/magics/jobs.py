@@ -1,13 +1,18 @@
 """Cells that run on while the kernel does other things: those with `--bg`, and those that would not stop."""
 
+import atexit
+import contextlib
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
 
+from nbray import api
 from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Reply
 from nbray.cells.variables import Outcome, Ticket
@@ -52,6 +57,7 @@ class Job:
         self._jobs = workspace.jobs
         self._ended: float | None = None
         self._told = ""
+        self._warning = " · ends with the kernel unless a later cell has `%nbray wait`" * workspace.unattended
         self._tell()
         self.transcript = Transcript(workspace.ipython) if workspace.front.jupyter else None
         call.viewer = self.transcript or workspace.screen()
@@ -112,6 +118,7 @@ class Job:
                 job.name for job in itertools.takewhile(lambda job: job is not self, self._jobs.on(self.shell.name))
             ]
             line += f" behind {', '.join(ahead)}" if ahead else ""
+        line += self._warning
         if line != self._told:
             self._told = line
             self.status.show(line)
@@ -125,6 +132,11 @@ class Jobs:
         self._failed: list[Job] = []
         self._workspace = workspace
         self._numbers = itertools.count(1)
+        atexit.register(self.before_exit)
+
+    def close(self) -> None:
+        atexit.unregister(self.before_exit)
+        self.orphan()
 
     def free_name(self, name: str | None) -> str:
         while not name:
@@ -154,7 +166,14 @@ class Jobs:
         claims, tickets = Claims(workspace.ipython, source), workspace.variables.awaited(source, also)
         reads = claims.reads | set(also)
         # A cell that changes the same object goes ahead, and the job's end names the conflict.
-        needed = [job for job in self.pending if job.ticket in tickets or job.may_change & (reads - claims.changes)]
+        looked_at = reads - claims.changes
+        needed = [
+            job
+            for job in self.pending
+            if job.ticket in tickets
+            or job.may_change & looked_at
+            or (job.ticket and workspace.variables.reaches(looked_at, job.ticket, job.may_change))
+        ]
         self.wait([job for job in needed if job.shell.name != queued_on], status)
         self._failed = [job for job in self._failed if not job.reported]
         for job in self._failed:
@@ -197,7 +216,7 @@ class Jobs:
             for job in wanted:
                 job.done.wait()
         if running := [job for job in wanted if not job.done.is_set()]:
-            what = f"the job{'s' * (len(running) > 1)} {', '.join(job.name for job in running)}"
+            what = _the(running)
             status.show(f"Waiting for {what}…")
             try:
                 for job in running:
@@ -209,6 +228,24 @@ class Jobs:
             status.waited = f" · waited {format_seconds(time.monotonic() - started)} for {what}"
             status.show(f"Waited {format_seconds(time.monotonic() - started)} for {what}.")
         self.collect()
+
+    def before_exit(self) -> None:
+        """Waits, as Python does for threads. A Jupyter kernel is killed if it lingers, so there it only tells."""
+        workspace = self._workspace
+        running = [job for job in self.pending if not job.done.is_set() and not job.call.cancelled]
+        if not running or not api.is_initialized():
+            return
+        # By now a kernel's own streams lead nowhere.
+        say, what = partial(print, file=sys.__stderr__, flush=True), _the(running)
+        if session := workspace.connection.session_name:
+            say(f"nbray: leaving {what} running in the session {session}.")
+        elif workspace.front.jupyter:
+            say(f"nbray: the kernel is shutting down, which ends {what}. A last cell with `%nbray wait` prevents this.")
+        else:
+            say(f"nbray: waiting for {what} before exiting. Ctrl-C stops that.")
+            with contextlib.suppress(KeyboardInterrupt):
+                for job in running:
+                    job.done.wait()
 
     def waiting_notice(self, shell: str) -> Callable[[], None] | None:
         """For a call that queues behind jobs: says so once it has waited a moment."""
@@ -277,3 +314,7 @@ class Jobs:
             workspace.tracebacks.debug_remote = job.debug if failed else None
         if notes:  # here as well, since the job's own cell may be far up the page
             StatusLine(workspace.ipython).show("", notes)
+
+
+def _the(jobs: list[Job]) -> str:
+    return f"the job{'s' * (len(jobs) > 1)} {', '.join(job.name for job in jobs)}"

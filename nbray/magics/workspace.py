@@ -63,9 +63,15 @@ class Workspace:
     def connected(self) -> bool:
         return api.current_connection() is self.connection
 
+    @property
+    def unattended(self) -> bool:
+        """Whether a program such as nbclient runs the notebook, and will end the session after the last cell."""
+        request = self.ipython.kernel.get_parent().get("content", {}) if self.front.jupyter else {}
+        return request.get("allow_stdin") is False and not self.connection.session_name
+
     def close(self) -> list[str]:
         """The session has ended. Returns the variables that went with it."""
-        self.jobs.orphan()
+        self.jobs.close()
         self.widgets.close()
         self.disk.stale.clear()
         return self.variables.lose()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import nbformat
 import pytest
@@ -49,6 +50,29 @@ def test_nbclient_keeps_a_job_s_output_and_stops_at_a_remote_error(environment, 
         NotebookClient(notebook, timeout=60).execute(env=environment, cwd=str(tmp_path))
     assert notebook.cells[1].outputs[-1]["data"]["text/plain"] == "from the job\n"
     assert notebook.cells[4].outputs == []
+
+
+def test_nbclient_says_in_the_notebook_and_on_its_terminal_that_it_ends_a_job(environment, tmp_path, gate, capfd):
+    cells = ["%load_ext nbray", f"%%remote --bg slow\n{gate.wait}"]
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in cells])
+    NotebookClient(notebook, timeout=60).execute(env=environment, cwd=str(tmp_path))
+    assert "ends with the kernel" in notebook.cells[1].outputs[0]["data"]["text/plain"]
+    assert "ends the job slow" in capfd.readouterr().err
+
+
+def test_a_script_waits_for_its_jobs_before_it_exits(environment, tmp_path, gate):
+    job = f"{gate.wait}\nprint('finished after all')"
+    (tmp_path / "script.ipy").write_text(
+        f"%load_ext nbray\nget_ipython().run_cell_magic('remote', '--bg slow', {job!r})"
+    )
+    command = [sys.executable, "-m", "IPython", "script.ipy"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True
+    ) as script:
+        said = script.stderr.readline()
+        gate.open()
+        assert "waiting for the job slow" in said
+        assert "finished after all" in script.communicate()[0]
 
 
 def test_terminal_ipython(environment, tmp_path):

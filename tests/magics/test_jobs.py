@@ -48,14 +48,50 @@ def test_a_name_bound_since_the_job_began_keeps_the_newer_value(local, gate):
     assert local.check("x, y") == local.check("%%remote\nx, y") == "('mine', 'job')"
 
 
-@pytest.mark.parametrize("change", ["log.append(1)", "log[:] = [1]", "record(log)", "record_globally()"])
+LOGS = """
+def record(to, values=(1,)): to.extend(values)
+def record_globally(): log.append(1)
+class Keeper:
+    def __init__(self, lines): self.lines = lines
+    def note(self): self.lines.append(1)
+alias = log = []
+table, keeper, other = {'log': log}, Keeper(log), Keeper([2])
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "log.append(1)",
+        "log[:] = [1]",
+        "record(log)",
+        "record_globally()",
+        "alias += [1]",
+        "table['log'].append(1)",
+        "mine = log\nmine.append(1)",
+        "for key, each in table.items(): each.append(1)",
+        "done = record(alias, values=other.lines[:0] + [1])",
+        "done = keeper.note()",
+    ],
+)
 def test_a_cell_that_reads_what_a_job_changes_in_place_waits(local, gate, change):
-    local.check("log, other = [], [2]\ndef record(to): to.append(1)\ndef record_globally(): log.append(1)")
+    local.check(LOGS)
     local.check(f"%%remote --bg\n{gate.wait}\nprint(other)\n{change}")
-    assert local.check("other") == "[2]"
+    assert local.check("other.lines") == "[2]"
     reader = local.start("log").wait_for("Waiting for")
     gate.open()
     assert reader.wait().text == "[1]"
+
+
+def test_a_cell_that_reads_a_view_of_an_array_that_a_job_changes_waits(local, gate):
+    local.check(
+        "import numpy as np\nwhole, other = np.zeros(4, int), np.ones(1, int)\nleft, part = whole[:2], whole[1:]"
+    )
+    local.check(f"%%remote --bg\n{gate.wait}\nleft[:] = other * 7")
+    assert local.check("other") == "array([1])"
+    reader = local.start("part").wait_for("Waiting for")
+    gate.open()
+    assert reader.wait().text == "array([7, 0, 0])"
 
 
 def test_an_object_changed_on_both_sides_is_a_conflict_that_is_named(local, gate):

@@ -58,6 +58,17 @@ class KernelVariables:
         awaits = ((job, job.awaits(self._ipython.user_ns)) for job in jobs)
         return [job for job, bound in awaits if bound & (names.reads | names.deletes) or (bound and names.everything)]
 
+    def reaches(self, names: Iterable[str], ticket: Ticket, inputs: Iterable[str]) -> bool:
+        """Whether these variables lead to an object that is a part of these inputs of a job."""
+        nodes = self._directory.nodes
+
+        def data(uids: Iterable[Uid]) -> list[Uid]:
+            return [uid for uid in uids if uid in nodes and not nodes[uid].record.definition]
+
+        roots = [ticket.roots[name] for name in inputs if name in ticket.roots]
+        parts = closure(roots, lambda uid: data(self._directory.parts(uid)))
+        return bool(parts) and not parts.isdisjoint(reach(self._heap, map(self._ipython.user_ns.get, names)).uids)
+
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
         outcome, self._last_source = Outcome(), source
