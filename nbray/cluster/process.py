@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import signal
-import time
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +12,10 @@ import ray
 
 from nbray.cluster.exits import Exit
 from nbray.engine.remains import Remains, describe_exit, users_frames
-from nbray.engine.vitals import Answer, measure
+from nbray.engine.vitals import Answer, await_stack, measure
 from nbray.wire.messages import Question
 
 _PIPE_SIZE = 1 << 20
-_STACK_DELAY, _STACK_PATIENCE = 0.01, 3.0
 
 
 class Process:
@@ -45,19 +43,18 @@ class Process:
         try:
             if question == "vitals":
                 return Answer(vitals=await asyncio.to_thread(measure, self.pid, 0))
-            return Answer(self._read("log") if question == "log" else await self._ask_for_stack())
+            if question == "log":
+                return Answer(self._read("log"))
+            os.truncate(self._folder / "stack", 0)
+            os.kill(self.pid, signal.SIGIO)
+            return await await_stack(lambda: bool(self._read("stack")), self._take_stack)
         except (FileNotFoundError, ProcessLookupError):
             return Answer("The worker has just died.")
 
-    async def _ask_for_stack(self) -> str:
-        os.kill(self.pid, signal.SIGIO)
-        deadline = time.monotonic() + _STACK_PATIENCE
-        while not self._read("stack") and time.monotonic() < deadline:
-            await asyncio.sleep(_STACK_DELAY)
-        await asyncio.sleep(_STACK_DELAY)
+    def _take_stack(self) -> str:
         stack = self._stack()
         os.truncate(self._folder / "stack", 0)  # or a later death would be blamed on these lines
-        return stack or "The worker is idle."
+        return stack
 
     def remains(self, code: int | None) -> Remains:
         """Cleans up after the exit."""

@@ -1,13 +1,11 @@
 """The server's record of one worker on Ray."""
 
 import signal
-from collections.abc import Callable
 from functools import partial
 
 from nbray.cluster import events
 from nbray.cluster.relay import Relay
-from nbray.engine import Peer, Turn
-from nbray.wire import framing
+from nbray.engine import Outbox, Peer, Turn
 from nbray.wire.framing import Deframer
 from nbray.wire.messages import ToRaylet
 from nbray.wire.records import SessionId
@@ -25,12 +23,9 @@ class Station:
         self.killed_for = 0
         """The ticket of the task whose cancel has killed it."""
         self.deframer = Deframer[ToRaylet](ToRaylet)
-        self.send = _Outbox(turn, partial(self._write, "link")).send
-        self.feed = _Outbox(turn, partial(self._write, "feed")).send
+        self.send = _Line(turn, relay, pid, "link").send
+        self.feed = _Line(turn, relay, pid, "feed").send
         self._turn = turn
-
-    def _write(self, line: events.Line, frames: bytes) -> None:
-        self.relay.send(events.Write(self.pid, line, frames))
 
     def signal(self, number: int) -> None:
         self.relay.send(events.Signal(self.pid, number))
@@ -44,17 +39,10 @@ class Station:
         self._turn.defer(partial(self.relay.send, events.Dismiss(self.pid, grace)))  # behind what it has been fed
 
 
-class _Outbox:
-    def __init__(self, turn: Turn, write: Callable[[bytes], None]) -> None:
-        self._turn, self._write = turn, write
-        self._messages: list[object] = []
+class _Line(Outbox):
+    def __init__(self, turn: Turn, relay: Relay, pid: int, line: events.Line) -> None:
+        super().__init__(turn)
+        self._relay, self._pid, self._line = relay, pid, line
 
-    def send(self, message: object) -> None:
-        if not self._messages:
-            self._turn.defer(self._flush)
-        self._messages.append(message)
-
-    def _flush(self) -> None:
-        messages, self._messages = self._messages, []
-        for data in framing.frames(messages):
-            self._write(data)
+    def _deliver(self, frame: bytes) -> None:
+        self._relay.send(events.Write(self._pid, self._line, frame))

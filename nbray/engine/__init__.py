@@ -6,7 +6,8 @@ Both sides run on the server's event loop, and neither blocks it. This package i
 """
 
 from nbray.engine.boundary import Engine, Host, Peer
+from nbray.engine.outbox import Outbox
 from nbray.engine.turn import Turn
 from nbray.engine.work import Group, Loss, Task, worker_env
 
-__all__ = ["Engine", "Group", "Host", "Loss", "Peer", "Task", "Turn", "worker_env"]
+__all__ = ["Engine", "Group", "Host", "Loss", "Outbox", "Peer", "Task", "Turn", "worker_env"]

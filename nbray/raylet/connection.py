@@ -4,8 +4,8 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from nbray.engine import Turn
-from nbray.wire.framing import Deframer, ProtocolError, frames
+from nbray.engine import Outbox, Turn
+from nbray.wire.framing import Deframer, ProtocolError
 from nbray.wire.messages import ToRaylet
 
 _FAR_BEHIND = 512 << 10
@@ -14,15 +14,14 @@ _FAR_BEHIND = 512 << 10
 _buffer = memoryview(bytearray(256 << 10))
 
 
-class Connection:
-    """What is sent during a turn leaves as one write. A peer that has gone is noticed by reading, not by sending."""
+class Connection(Outbox):
+    """A peer that has gone is noticed by reading, not by sending."""
 
     def __init__(self, sock: socket.socket, turn: Turn) -> None:
+        super().__init__(turn)
         sock.setblocking(False)
         self._sock = sock
-        self._turn = turn
         self._loop = asyncio.get_running_loop()
-        self._outgoing: list[object] = []
         self._backlog = bytearray()
         self._held_back: set[Connection] = set()
         self._deframer = Deframer[ToRaylet](ToRaylet)
@@ -59,19 +58,12 @@ class Connection:
             if not (source := self._held_back.pop()).closed.done():
                 self._loop.add_reader(source._sock, source.read)
 
-    def send(self, message: object) -> None:
-        if not self._outgoing:
-            self._turn.defer(self._flush)
-        self._outgoing.append(message)
-
-    def _flush(self) -> None:
-        messages, self._outgoing = self._outgoing, []
-        for data in frames(messages):
-            if self._backlog:
-                self._backlog += data
-            elif (sent := self._write(data)) < len(data):
-                self._backlog += memoryview(data)[sent:]
-                self._loop.add_writer(self._sock, self._drain)
+    def _deliver(self, frame: bytes) -> None:
+        if self._backlog:
+            self._backlog += frame
+        elif (sent := self._write(frame)) < len(frame):
+            self._backlog += memoryview(frame)[sent:]
+            self._loop.add_writer(self._sock, self._drain)
 
     def _write(self, data: bytes | bytearray) -> int:
         try:

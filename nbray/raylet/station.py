@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nbray.engine import Host, Task
-from nbray.engine.vitals import Answer, measure
+from nbray.engine.vitals import STACK_DELAY, Answer, await_stack, measure
 from nbray.raylet.connection import Connection
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Cost, Gauge
@@ -20,8 +20,6 @@ EXIT_GRACE = 30.0
 """How long a worker that was asked to leave may take over `__del__` and `atexit`."""
 
 _NUDGE_DELAY = 0.1
-_STACK_DELAY = 0.01
-_STACK_PATIENCE = 3.0
 
 
 class Station:
@@ -58,7 +56,7 @@ class Station:
     def evict(self, figures: str, rivals: set[TaskId]) -> None:
         self.reason, self.rivals = f"was stopped: {figures}.", rivals
         self.process.ask_for_stack()
-        asyncio.get_running_loop().call_later(_STACK_DELAY, self.process.kill)
+        asyncio.get_running_loop().call_later(STACK_DELAY, self.process.kill)
 
     def assign(self, tasks: list[Task], ahead: bool) -> None:
         profile, send = self.worker.profile, self._feed.send
@@ -114,13 +112,10 @@ class Station:
         if question == "log":
             return Answer(process.log())
         process.ask_for_stack()
-        stack, deadline = "", time.monotonic() + _STACK_PATIENCE
-        while not process.has_exited() and time.monotonic() < deadline and not process.has_written_stack():
-            await asyncio.sleep(_STACK_DELAY)
-        await asyncio.sleep(_STACK_DELAY)
-        if not process.has_exited():
-            stack = process.stack(consume=True)
-        return Answer(stack or "The worker is idle.")
+        return await await_stack(
+            lambda: process.has_exited() or process.has_written_stack(),
+            lambda: "The worker has just died." if process.has_exited() else process.stack(consume=True),
+        )
 
     def drain(self) -> None:
         """After the exit: handles what the worker had already sent."""
