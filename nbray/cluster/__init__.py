@@ -5,7 +5,8 @@
            +--- Ray actor calls --- agent (one on each node in use) --- unix sockets -----+
 
 Ray places the work, and holds and moves large objects. All else that a worker and the server say to each other goes
-through the agent, so the server listens on no further port. The worker's side is `nbray.worker.ray_worker`.
+through the agent, so the server listens on no further port. On the server's own node a unix socket replaces the actor
+calls. The worker's side is `nbray.worker.ray_worker`.
 """
 
 from contextlib import ExitStack

@@ -9,13 +9,14 @@ from pickle import PickleBuffer
 from typing import Any
 
 from nbray.cluster import events
+from nbray.cluster.events import READ_SIZE
 from nbray.cluster.folders import private_folder
 from nbray.cluster.process import Process
 from nbray.engine.vitals import Answer
+from nbray.wire import framing
 from nbray.wire.messages import Question
 from nbray.wire.records import TICKET, ObjectId
 
-_READ_SIZE = 1 << 20
 _TICKET_PAUSE = 0.02
 
 
@@ -27,7 +28,8 @@ class Agent:
         self._processes: dict[int, Process] = {}
         self._events: list[events.Event] = []
         self._stirred = asyncio.Event()
-        self._taken: tuple[int, list[events.Event]] = 0, []
+        self._taken = 0, b""
+        self._deframer = framing.Deframer[events.Command](events.Command)
         self._posted = 0
         self._questions: dict[int, asyncio.Future[Any]] = {}
         self._numbers = count()
@@ -36,22 +38,26 @@ class Agent:
     # For the server, which has one `take` and one `post` under way at a time. It numbers them, since Ray repeats a
     # call after a fault in the network.
 
-    async def take(self, number: int) -> list[events.Event]:
+    async def take(self, number: int) -> bytes:
         if number > self._taken[0]:
             await self._stirred.wait()
         if number > self._taken[0]:
             self._stirred.clear()
-            self._taken, self._events = (number, self._events), []
+            self._taken, self._events = (number, b"".join(framing.frames(self._events))), []
         return self._taken[1]
 
-    async def post(self, number: int, commands: list[events.Command]) -> None:
-        if number <= self._posted:
-            return
-        self._posted = number
-        for command in commands:
-            if isinstance(command, events.Response):
-                self._questions.pop(command.number).set_result(command.value)
-            elif isinstance(command, events.Clear):
+    async def post(self, number: int, data: bytes) -> None:
+        if number > self._posted:
+            self._posted = number
+            self._obey(data)
+
+    async def answer(self, question: int, value: object) -> None:
+        if asked := self._questions.pop(question, None):
+            asked.set_result(value)
+
+    def _obey(self, data: bytes) -> None:
+        for command in self._deframer.feed(data):
+            if isinstance(command, events.Clear):
                 asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self._folder / command.session, True)
             elif process := self._processes.get(command.pid):
                 with suppress(OSError, RuntimeError):  # it has died or been dismissed, and its Gone will follow
@@ -71,7 +77,7 @@ class Agent:
 
     async def claim(self, blob: ObjectId, question: int) -> list[tuple[int, PickleBuffer]]:
         """An object dies with the process that made its ref, and a result belongs to the caller. It stays here."""
-        self._questions.pop(question).set_result(None)
+        await self.answer(question, None)
         return [(offset, PickleBuffer(data)) for offset, data in self._offers[blob]]
 
     async def peek(self, pid: int, question: Question) -> Answer:
@@ -82,7 +88,7 @@ class Agent:
 
     async def folder(self) -> str:
         if self._listener is None:
-            listening = asyncio.start_unix_server(self._accept, self._folder / "socket", limit=_READ_SIZE)
+            listening = asyncio.start_unix_server(self._accept, self._folder / "socket", limit=READ_SIZE)
             self._listener = asyncio.create_task(listening)
         await self._listener
         return str(self._folder)
@@ -116,11 +122,30 @@ class Agent:
         self._stirred.set()
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        greeting = (await reader.readline()).decode().split()
-        if len(greeting) != 3:
+        greeting = await reader.readline()
+        if greeting == events.SERVER_GREETING:
+            await self._serve(reader, writer)
+        elif len(words := greeting.decode().split()) == 3:
+            await self._join(words[0], int(words[1]), words[2], reader, writer)
+        else:
             writer.close()
-            return
-        line, pid, session = greeting[0], int(greeting[1]), greeting[2]
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """In place of the server's calls of `take` and `post`."""
+
+        async def report() -> None:
+            for number in count(1):
+                writer.write(await self.take(number))
+
+        reporting = asyncio.create_task(report())
+        with suppress(ConnectionError):
+            while data := await reader.read(READ_SIZE):
+                self._obey(data)
+        reporting.cancel()
+
+    async def _join(
+        self, line: str, pid: int, session: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
         process = self._processes[pid] = self._processes.get(pid) or Process(pid, self._folder)
         process.lines[line] = reader, writer
         if len(process.lines) == 2:
@@ -130,7 +155,7 @@ class Agent:
     async def _follow(self, process: Process) -> None:
         tickets = asyncio.create_task(self._follow_tickets(process))
         with suppress(ConnectionError):
-            while frames := await process.lines["link"][0].read(_READ_SIZE):
+            while frames := await process.lines["link"][0].read(READ_SIZE):
                 self._emit(events.Said(process.pid, frames))
         code = await process.exit.code()
         process.kill()  # its children, or itself if its code has closed the socket
@@ -149,7 +174,7 @@ class Agent:
         reader, writer = process.lines["feed"]
         transport: Any = writer.transport
         with suppress(ConnectionError):
-            while tickets := await reader.read(_READ_SIZE):
+            while tickets := await reader.read(READ_SIZE):
                 self._emit(events.Began(process.pid, *TICKET.unpack(tickets[-TICKET.size :])))
                 transport.pause_reading()
                 await asyncio.sleep(_TICKET_PAUSE)

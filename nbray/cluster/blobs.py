@@ -1,31 +1,47 @@
-"""Blobs as Ray objects that the server owns. Each is a list of pieces: an offset, and the bytes there."""
+"""Blobs as Ray objects that the server owns.
+
+A blob has one part or, if it was uploaded, several. A part is a Ray object: a list of offsets, each with its bytes.
+"""
 
 import asyncio
-import mmap
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from operator import itemgetter
 from pickle import PickleBuffer
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import ray
-from ray.exceptions import RayError
+from ray import exceptions as ray_errors
 from ray.experimental import get_local_object_locations
 
 from nbray.engine import Loss
-from nbray.exceptions import ObjectLostError
+from nbray.exceptions import ObjectLostError, ObjectStoreFullError
 from nbray.wire import chunks
 from nbray.wire.records import Blob, Failure, ObjectId, Place
-from nbray.wire.units import format_size
+
+Part: TypeAlias = "ray.ObjectRef[Any]"
+
+_PART_SIZE = 8 << 20
+"""An upload enters Ray's store as it arrives, in parts of this size, so it is never whole in the server's memory."""
 
 _KEEP_OPEN = 1.0
 """Seconds for which a blob stays mapped here, so that a download does not fetch it for each chunk."""
 
 
 @dataclass
+class _Draft:
+    pieces: list[tuple[int, PickleBuffer]] = field(default_factory=list)
+    size: int = 0
+    """Of the pieces, which are in no part yet."""
+    parts: list[Future[Part]] = field(default_factory=list)
+
+
+@dataclass
 class _Entry:
-    draft: mmap.mmap | None = None
+    draft: _Draft | None = None
     """An upload, until it is sealed."""
-    ref: "ray.ObjectRef[Any] | None" = None
+    parts: list[Part] = field(default_factory=list)
     checksum: int | None = None
     was_read: bool = False
     lost: str | None = None
@@ -35,6 +51,7 @@ class _Entry:
 class Blobs:
     def __init__(self) -> None:
         self._entries: dict[ObjectId, _Entry] = {}
+        self._storing = ThreadPoolExecutor(1, "nbray-put")
 
     def _entry(self, blob: ObjectId) -> _Entry:
         entry = self._entries.get(blob)
@@ -43,51 +60,59 @@ class Blobs:
         return entry
 
     def allocate(self, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
-        size = chunks.extent(blob.sizes)
-        try:
-            self._entries[blob.id] = _Entry(draft=mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
-        except (OSError, OverflowError):
-            done(Failure("ObjectStoreFullError", f"An upload of {format_size(size)} exceeds the server's memory."))
-        else:
-            done(0)
+        self._entries[blob.id] = _Entry(_Draft())
+        done(0)
 
     def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
         if (draft := self._entry(blob).draft) is not None:
-            draft[offset : offset + len(chunk)] = chunk
+            draft.pieces.append((offset, PickleBuffer(chunk)))
+            draft.size += len(chunk)
+            if draft.size >= _PART_SIZE:
+                self._store(draft)
+
+    def _store(self, draft: _Draft) -> None:
+        draft.parts.append(self._storing.submit(ray.put, draft.pieces))
+        draft.pieces, draft.size = [], 0
 
     async def seal(self, blob: ObjectId) -> None:
         entry = self._entry(blob)
-        if entry.draft is not None:
+        if (draft := entry.draft) is not None:
+            if draft.pieces:
+                self._store(draft)
             try:
-                entry.ref = await asyncio.to_thread(ray.put, [(0, PickleBuffer(entry.draft))])
-            except RayError as error:
-                entry.lost = f"Ray could not store it ({error})"
-            entry.draft = None
+                entry.parts = [await asyncio.wrap_future(part) for part in draft.parts]
+            except ray_errors.RayError as error:
+                raise ObjectStoreFullError(f"Ray could not store an upload on the server's node: {error}") from None
+            finally:
+                entry.draft = None
             self._entry(blob)
 
-    def adopt(self, blob: ObjectId, ref: "ray.ObjectRef[Any]", checksum: int) -> None:
-        self._entries[blob] = _Entry(ref=ref, checksum=checksum)
+    def adopt(self, blob: ObjectId, part: Part, checksum: int) -> None:
+        self._entries[blob] = _Entry(parts=[part], checksum=checksum)
 
-    def lend(self, blob: ObjectId) -> "ray.ObjectRef[Any] | None":
-        """For a worker, which fetches it through Ray. None if it is known to be gone."""
+    def lend(self, blob: ObjectId) -> list[Part]:
+        """For a worker, which fetches them through Ray. There are none if it is known to be gone."""
         if entry := self._entries.get(blob):
             entry.was_read = True
-        return entry.ref if entry else None
+        return entry.parts if entry else []
 
     def lose(self, blob: ObjectId, error: str) -> None:
         if entry := self._entries.get(blob):
-            entry.ref, entry.lost = None, f"Ray has no copy left, most likely because its node has died ({error})"
+            entry.parts, entry.lost = [], f"Ray has no copy left, most likely because its node has died ({error})"
 
     async def read(self, blob: ObjectId, offset: int, size: int) -> bytes:
         entry = self._entry(blob)
         if entry.opened is None:
-            if entry.ref is None:
+            if not entry.parts:
                 raise ObjectLostError("The object's upload never finished.")
             try:
-                pieces = [(start, memoryview(data)) for start, data in await entry.ref]
-            except RayError as error:
+                pieces = [(start, memoryview(data)) for part in entry.parts for start, data in await part]
+            except ray_errors.RayError as error:
+                if type(error) in (ray_errors.ObjectStoreFullError, ray_errors.OutOfDiskError):  # so it is not lost
+                    raise ObjectStoreFullError(f"The server's node has no room for the object: {error}") from None
                 self.lose(blob, type(error).__name__)
                 raise ObjectLostError(f"The object is lost: {entry.lost}.") from None
+            pieces.sort(key=itemgetter(0))
             entry.was_read = True
             entry.opened = chunks.Cutter(pieces), max(start + len(data) for start, data in pieces)
             asyncio.get_running_loop().call_later(_KEEP_OPEN, setattr, entry, "opened", None)
@@ -96,18 +121,18 @@ class Blobs:
 
     def drop(self, blob: ObjectId) -> None:
         if entry := self._entries.pop(blob, None):
-            entry.ref = entry.opened = None
+            entry.parts, entry.opened = [], None
 
     def locate(self, blob: ObjectId) -> tuple[Literal["memory", "disk"], str | None]:
         entry = self._entries.get(blob)
-        if entry is None or entry.ref is None:
+        if entry is None or not entry.parts:
             return "memory", None
-        place = get_local_object_locations([entry.ref]).get(entry.ref, {})
+        place = get_local_object_locations(entry.parts[:1]).get(entry.parts[0], {})
         nodes = place.get("node_ids")
         return "disk" if place.get("did_spill") else "memory", nodes[0] if nodes and len(nodes) == 1 else None
 
     def spilled(self) -> int:
-        refs: list[Any] = [entry.ref for entry in self._entries.values() if entry.ref is not None]
+        refs = [part for entry in self._entries.values() for part in entry.parts]
         return sum(
             place["object_size"] or 0 for place in get_local_object_locations(refs).values() if place["did_spill"]
         )

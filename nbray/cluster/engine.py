@@ -143,11 +143,11 @@ class Cluster:
             else:
                 self._users.setdefault(spec.target, set()).add(task.session)
                 ids = [value.blob.id for value in (spec.args, *task.values) if value.blob] if prefetch else []
-                blobs = {id: lent for id in ids if (lent := self._blobs.lend(id)) is not None}
-                job = encode((task.function, Run(spec, task.values, attempt.ticket), list(blobs)))
+                blobs = {part: id for id in ids for part in self._blobs.lend(id)}
+                job = encode((task.function, Run(spec, task.values, attempt.ticket), list(blobs.values())))
                 attempt.prefetches = bool(blobs)
-                ref = attempt.handle = self._launcher.task(task, job, list(blobs.values()))
-        except (ValueError, TypeError) as error:
+                ref = attempt.handle = self._launcher.task(task, job, list(blobs))
+        except (ValueError, TypeError, ray_errors.RayError) as error:
             self._host.task_failed(spec.id, Failure("TaskUnschedulableError", f"Ray refuses {spec.name}(): {error}"))
             return
         self._tries[spec.id] = self._by_ticket[attempt.ticket] = attempt

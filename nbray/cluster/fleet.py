@@ -13,7 +13,7 @@ from nbray.cluster import events
 from nbray.cluster.blobs import Blobs
 from nbray.cluster.relay import Relay
 from nbray.cluster.station import Station
-from nbray.engine import Host, Peer
+from nbray.engine import Host, Peer, pass_on
 from nbray.engine.remains import Remains, describe_exit
 from nbray.wire.framing import ProtocolError
 from nbray.wire.messages import Bind, Done
@@ -24,6 +24,7 @@ AGENT_LINGER = 60.0
 """An agent without workers leaves after this long, so that an autoscaler can remove its node."""
 
 _NEED_INTERVAL = 1.0
+_REVIVAL_PAUSE = 0.5
 
 
 def _new_name() -> str:
@@ -112,7 +113,7 @@ class Fleet:
             relay.close()
             del self._relays[relay.node], self._stations[relay]
 
-    def _lose(self, relay: Relay, error: RayError) -> None:
+    def _lose(self, relay: Relay, error: Exception) -> None:
         if relay not in self._stations:
             return
         cause = f"was lost with its node, or with nbray's agent there: {error}"
@@ -122,7 +123,13 @@ class Fleet:
             del self._relays[relay.node], self._stations[relay]
             self._listener.cut_off(relay.node, cause)
         if relay.node == self._home:
-            asyncio.get_running_loop().call_later(_NEED_INTERVAL, self._relay, self._home)
+            asyncio.get_running_loop().call_later(_REVIVAL_PAUSE, self._revive_hub)
+
+    def _revive_hub(self) -> None:
+        try:
+            self._relay(self._home)
+        except ValueError:  # Ray has yet to free the dead one's name
+            asyncio.get_running_loop().call_later(_REVIVAL_PAUSE, self._revive_hub)
 
     # Workers.
 
@@ -164,7 +171,7 @@ class Fleet:
             if type(message) is Done:
                 self._listener.reported(station, message)
             elif station.peer is not None:
-                self._host.receive(station.peer, message)  # type: ignore[arg-type]
+                pass_on(self._host, station.peer, message)  # type: ignore[arg-type]
 
     def _bury(self, station: Station, remains: Remains) -> None:
         if station.reason:
@@ -184,22 +191,21 @@ class Fleet:
         return station.peer if station else None
 
     def _find_agent(self, relay: Relay, asked: events.Asked, node: str) -> None:
-        relay.send(events.Response(asked.number, self._relay(node).name))
+        relay.answer(asked.number, self._relay(node).name)
 
     def _adopt(self, relay: Relay, asked: events.Asked, blob: ObjectId, checksum: int) -> None:
         if peer := self._asker(relay, asked):
             self._blobs.adopt(blob, relay.agent.claim.remote(blob, asked.number), checksum)
             self._host.add_blob(peer, blob)
         else:
-            relay.send(events.Response(asked.number, None))
+            relay.answer(asked.number, None)
 
     def _locate(self, relay: Relay, asked: events.Asked, blob: ObjectId) -> None:
-        ref = self._blobs.lend(blob)
-        relay.send(events.Response(asked.number, [] if ref is None else [ref]))
+        relay.answer(asked.number, self._blobs.lend(blob))
 
     def _note_loss(self, relay: Relay, asked: events.Asked, blob: ObjectId, error: str) -> None:
         self._blobs.lose(blob, error)
-        relay.send(events.Response(asked.number, None))
+        relay.answer(asked.number, None)
 
     def _answer_when_unneeded(self, relay: Relay, asked: events.Asked) -> None:
         """Ray retires no worker that has a call under way, so this keeps one whose actors would die with it."""
@@ -208,6 +214,6 @@ class Fleet:
             if (peer := self._asker(relay, asked)) and self._host.is_needed(peer):
                 self._answer_when_unneeded(relay, asked)
             else:
-                relay.send(events.Response(asked.number, None))
+                relay.answer(asked.number, None)
 
         asyncio.get_running_loop().call_later(_NEED_INTERVAL, check)

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
@@ -22,8 +23,8 @@ _MOST_TEMPLATES = 1000
 def _task(max_calls: int) -> Any:
     """Ray fixes `max_calls` for each function."""
 
-    def nbray_task(job: bytes, *blobs: Any) -> Any:
-        return import_module(_WORKER).run_task(job, blobs)
+    def nbray_task(job: bytes, *parts: Any) -> Any:
+        return import_module(_WORKER).run_task(job, parts)
 
     return ray.remote(max_calls=max_calls, max_retries=0)(nbray_task)
 
@@ -43,8 +44,8 @@ class Launcher:
         self._groups: dict[GroupId, PlacementGroup] = {}
         self._templates: dict[tuple[SessionId, Needs, ObjectId], Callable[..., Any]] = {}
 
-    def task(self, task: Task, job: bytes, blobs: list[Any]) -> Any:
-        """Ray prefers the node that has the blobs, and fetches them before it takes a worker."""
+    def task(self, task: Task, job: bytes, parts: list[Any]) -> Any:
+        """Ray prefers the node that has these parts of blobs, and fetches them before it takes a worker."""
         needs = task.spec.options.needs
         key = task.session, needs, task.spec.target if needs.max_calls else 0
         if (start := self._templates.get(key)) is None:
@@ -53,7 +54,7 @@ class Launcher:
             # A process cannot change its GPUs once it has used them.
             max_calls = 1 if "GPU" in dict(needs.resources) else needs.max_calls
             start = self._templates[key] = _task(max_calls).options(**self._options(*key)).remote
-        return start(job, *blobs)
+        return start(job, *parts)
 
     def actor(self, task: Task) -> Any:
         return _actor().options(**self._options(task.session, task.spec.options.needs, 0)).remote()
@@ -81,7 +82,11 @@ class Launcher:
 
     def reserve(self, group: Group) -> Any:
         """A ref that is ready once the group is."""
-        made = ray.util.placement_group([dict(bundle) for bundle in group.bundles], group.strategy)
+        bundles = [dict(bundle) for bundle in group.bundles]
+        try:
+            made = ray.util.placement_group(bundles, group.strategy)
+        except (ValueError, RayError) as error:
+            raise ValueError(f"Ray refuses the bundles {bundles}: {error}") from None
         self._groups[group.id] = made
         return made.ready()
 

@@ -5,9 +5,9 @@ places tasks that are ready, keeps actors' processes, reserves placement groups 
 Both sides run on the server's event loop, and neither blocks it. This package imports only `wire`.
 """
 
-from nbray.engine.boundary import Engine, Host, Peer
+from nbray.engine.boundary import Engine, Host, Peer, pass_on
 from nbray.engine.outbox import Outbox
 from nbray.engine.turn import Turn
 from nbray.engine.work import Group, Loss, Task, worker_env
 
-__all__ = ["Engine", "Group", "Host", "Loss", "Outbox", "Peer", "Task", "Turn", "worker_env"]
+__all__ = ["Engine", "Group", "Host", "Loss", "Outbox", "Peer", "Task", "Turn", "pass_on", "worker_env"]

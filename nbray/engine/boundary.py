@@ -1,5 +1,6 @@
 """What an engine offers the server, and what the server offers it."""
 
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, Protocol
@@ -65,6 +66,13 @@ class Host(Protocol):
     def group_ready(self, group: GroupId) -> None: ...
 
 
+def pass_on(host: Host, peer: Peer, message: ToServer) -> None:
+    try:
+        host.receive(peer, message)
+    except Exception:  # a fault of nbray's own, which must neither pass unseen nor cost the messages behind it
+        host.report_fault(peer, message, traceback.format_exc())
+
+
 class Engine(Protocol):
     name: str
 
@@ -89,7 +97,7 @@ class Engine(Protocol):
         """Ends an actor's process, or its wait for one, without a report. The actor may be submitted anew."""
 
     def reserve(self, group: Group) -> None:
-        """Reserves all the bundles or none, as soon as they fit."""
+        """Reserves all the bundles or none, as soon as they fit. Raises ValueError if it refuses them."""
 
     def remove_group(self, group: GroupId) -> None:
         """The server has already withdrawn or killed whatever used the group."""
@@ -112,10 +120,13 @@ class Engine(Protocol):
         """Makes room for a blob, and calls `done` with its place, or with 0 if clients cannot reach it."""
 
     def write(self, blob: ObjectId, offset: int, chunk: bytes | memoryview) -> None:
-        """Fills any part of an allocated blob. Raises ObjectLostError if it has been dropped, as the next two do."""
+        """Fills a part of an allocated blob, once, and may keep the chunk, which must never change.
+
+        Raises ObjectLostError if the blob has been dropped, as the next two do.
+        """
 
     async def seal(self, blob: ObjectId) -> None:
-        """All of the blob has been written."""
+        """All of the blob has been written. Raises ObjectStoreFullError if it could not be kept."""
 
     async def read(self, blob: ObjectId, offset: int, size: int) -> bytes:
         """Part of a blob; less than `size` at its end."""

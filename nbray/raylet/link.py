@@ -1,11 +1,10 @@
 """The raylet's end of a link to a process on this machine, which reads and writes the store by itself."""
 
 import socket
-import traceback
 
 from msgspec import Raw
 
-from nbray.engine import Host, Peer
+from nbray.engine import Host, Peer, pass_on
 from nbray.exceptions import ObjectLostError
 from nbray.raylet.connection import Connection
 from nbray.raylet.store import Entry, Store
@@ -35,10 +34,7 @@ class LocalLink:
         elif type(message) is Seal:
             self._store.seal(message.blob)
         elif self.peer is not None:
-            try:
-                self._host.receive(self.peer, message)  # type: ignore[arg-type]
-            except Exception:  # a fault of nbray's own, which must neither pass unseen nor cost the messages behind it
-                self._host.report_fault(self.peer, message, traceback.format_exc())
+            pass_on(self._host, self.peer, message)  # type: ignore[arg-type]
 
     def _pin(self, message: Pin) -> None:
         try:

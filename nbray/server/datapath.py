@@ -13,7 +13,7 @@ import grpc
 import msgspec
 from grpc import StatusCode
 
-from nbray.exceptions import ObjectLostError
+from nbray.exceptions import ObjectLostError, ObjectStoreFullError
 from nbray.server.core import Server
 from nbray.server.transfers import Refused
 from nbray.server.visitor import Visitor
@@ -79,8 +79,8 @@ class Datapath:
                 code, details = StatusCode.INVALID_ARGUMENT, str(error)
             except ConnectionRefusedError as error:
                 code, details = StatusCode.FAILED_PRECONDITION, str(error)
-            except ObjectLostError as error:
-                code, details = StatusCode.DATA_LOSS, f"ObjectLostError: {error}"
+            except (ObjectLostError, ObjectStoreFullError) as error:
+                code, details = StatusCode.DATA_LOSS, f"{type(error).__name__}: {error}"
             except Refused as error:
                 code, details = StatusCode.DATA_LOSS, f"{error.args[0].kind}: {error.args[0].message}"
             else:

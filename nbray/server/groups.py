@@ -33,13 +33,17 @@ class Groups:
         if message.name and any(r.name == message.name and r.state != "REMOVED" for r in self.rows(peer.session)):
             peer.reply(message, Failure("ValueError", f"A placement group named {message.name!r} already exists."))
             return
+        try:
+            self._engine.reserve(
+                Group(id=message.id, session=peer.session.id, bundles=message.bundles, strategy=message.strategy)
+            )
+        except ValueError as error:
+            peer.reply(message, Failure("ValueError", str(error)))
+            return
         self._records[message.id] = Reservation(peer.session, message)
         self._objects.create(peer, message.id, message.id, "placement_group")
         self._objects.retain((message.id,))
         self._tasks.groups.add(message.id)
-        self._engine.reserve(
-            Group(id=message.id, session=peer.session.id, bundles=message.bundles, strategy=message.strategy)
-        )
         peer.reply(message, None)
 
     def describe(self, peer: Peer, message: ListGroups) -> None:

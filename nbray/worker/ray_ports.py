@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import count
+from itertools import chain, count
 from pickle import PickleBuffer
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -47,8 +47,8 @@ class Agent:
 class RayBlobs:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self.at_hand: dict[ObjectId, Any] = {}
-        """The blobs that Ray has brought with the task."""
+        self.at_hand: dict[ObjectId, list[Any]] = {}
+        """The parts of each blob that Ray has brought with the task."""
 
     def write(self, client: Client, blob: Blob, pieces: list[chunks.Piece]) -> None:
         checksum = xxh3_64()
@@ -64,17 +64,19 @@ class RayBlobs:
     def read(self, client: Client, blob: Blob) -> list[memoryview]:
         """A copy, since Ray's own pages are read-only."""
         copy = empty_buffer(chunks.extent(blob.sizes))
-        for offset, data in self.at_hand.get(blob.id) or self._fetch(blob.id):
+        for offset, data in chain.from_iterable(self.at_hand.get(blob.id) or self._fetch(blob.id)):
             view = memoryview(data)
             copy[offset : offset + len(view)] = view.cast("B")
         return chunks.split(copy, blob.sizes)
 
-    def _fetch(self, blob: ObjectId) -> Any:
-        for ref in self._agent.ask("locate", blob):
-            try:
-                return ref.future().result()
-            except RayError as error:
-                self._agent.ask("lost", blob, type(error).__name__)
+    def _fetch(self, blob: ObjectId) -> list[Any]:
+        try:
+            if fetching := [ref.future() for ref in self._agent.ask("locate", blob)]:
+                return [part.result() for part in fetching]
+        except RayError as error:
+            if type(error) in (ObjectStoreFullError, OutOfDiskError):  # the object is well where it is
+                raise exceptions.ObjectStoreFullError(str(error)) from None
+            self._agent.ask("lost", blob, type(error).__name__)
         raise exceptions.ObjectLostError("The object has been freed, or lost with its node.")
 
 

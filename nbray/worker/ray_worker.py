@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -14,6 +15,7 @@ from typing import Any
 
 import ray
 from msgspec.msgpack import Decoder
+from ray.exceptions import RayActorError
 
 from nbray.client.client import Client
 from nbray.client.local import SocketLink
@@ -26,6 +28,8 @@ from nbray.worker.ray_ports import Agent, RayBlobs, Waits
 from nbray.worker.runner import Runner
 
 _decode_job = Decoder(tuple[Payload, Run, list[ObjectId]]).decode
+
+_AGENT_PATIENCE = 30.0
 
 _CREATE_ACTOR = encode(CreateActor.__struct_config__.tag)
 
@@ -72,10 +76,7 @@ class _Worker:
     def __init__(self) -> None:
         session = os.environ["NBRAY_SESSION"]
         self.node = ray.get_runtime_context().get_node_id()
-        # By name, because Ray never retires a worker that has been passed a handle.
-        handle: Any = ray.get_actor(Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", self.node))
-        folder: str = handle.folder.remote().future().result()
-        self._agent = Agent(handle)
+        self._agent, folder = _find_agent(self.node)
         self._waits, self._blobs = Waits(self._agent), RayBlobs(self._agent)
         log, errors = _open_records(Path(folder, str(os.getpid())))
         with suppress(PermissionError):
@@ -116,14 +117,15 @@ class _Worker:
                 os.environ.pop("OMP_NUM_THREADS", None)  # Ray's own cap
         self._runner.run(run)
 
-    def run_task(self, job: bytes, blobs: Sequence[Any]) -> bytes | str:
+    def run_task(self, job: bytes, parts: Sequence[Any]) -> bytes | str:
         """The encoded Done, or else this node, through whose agent it comes."""
         function, run, blob_ids = _decode_job(job)
         if not self._waits.in_task:
             self._waits.in_task = True
             threading.Thread(target=self._follow_feed, name="nbray-feed", daemon=True).start()
         self._feed.sendall(TICKET.pack(run.ticket))
-        self._blobs.at_hand = dict(zip(blob_ids, blobs, strict=True))
+        for blob, part in zip(blob_ids, parts, strict=True):
+            self._blobs.at_hand.setdefault(blob, []).append(part)
         self._runner.define(run.spec.target, function)
         self._task, self._result, self._link.used = run.spec.id, None, False
         if isinstance(sys.stdout, _BetweenTasks) and isinstance(sys.stderr, _BetweenTasks):
@@ -154,6 +156,19 @@ class _Worker:
         self._runner.close()
 
 
+def _find_agent(node: str) -> tuple[Agent, str]:
+    """With its folder. By name, because Ray never retires a worker that has been passed a handle."""
+    deadline = time.monotonic() + _AGENT_PATIENCE
+    while True:
+        try:
+            handle: Any = ray.get_actor(Agent(ray.get_actor(os.environ["NBRAY_HUB"])).ask("agent", node))
+            return Agent(handle), handle.folder.remote().future().result()
+        except (ValueError, RayActorError) as error:  # an agent has died, and the server is replacing it
+            if getattr(error, "actor_init_failed", False) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
 def _open_records(folder: Path) -> tuple[int, tuple[int, int]]:
     """The log, and the pipe for descriptor 2. The agent reads them, and a crash's stack, once this process has died."""
     folder.mkdir()
@@ -182,8 +197,8 @@ def _worker() -> _Worker:
     return _Worker()
 
 
-def run_task(job: bytes, blobs: Sequence[Any]) -> bytes | str:
-    return _worker().run_task(job, blobs)
+def run_task(job: bytes, parts: Sequence[Any]) -> bytes | str:
+    return _worker().run_task(job, parts)
 
 
 def serve_actor(ticket: int) -> str:

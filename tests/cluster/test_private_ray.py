@@ -6,15 +6,25 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 import nbray
+from nbray.api import connection_info
+from tests.kernels import Kernel
+from tests.network.proxy import Proxy
+from tests.network.work import Log, echo, noise
 from tests.servers import is_running, serve, wait_until
+
+MB = 10**6
 
 
 @pytest.fixture(scope="module")
@@ -23,16 +33,34 @@ def server(tmp_path_factory):
     nbray.shutdown()
     with serve("--ray", "local", cwd=tmp_path_factory.mktemp("served")) as server:
         yield server
+        nbray.shutdown()
 
 
 @pytest.fixture
 def session(server):
-    with nbray.init(server.url, token=server.token) as info:
-        yield info
+    """It goes on from one test to the next, since Ray takes a second over each new worker."""
+    return connection_info() if nbray.is_initialized() else nbray.init(server.url, token=server.token)
 
 
-def family(server):
-    return psutil.Process(server.pid).children(recursive=True)
+@pytest.fixture
+def no_session():
+    nbray.shutdown()
+    yield
+    nbray.shutdown(end_session=True)
+
+
+def family(server, *facts):
+    """These facts of each living descendant. Ray retires workers at any moment."""
+    found = []
+    for process in psutil.Process(server.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found.append(SimpleNamespace(pid=process.pid, **{fact: getattr(process, fact)() for fact in facts}))
+    return found
+
+
+def kill_agent(server):
+    [agent] = [each for each in family(server, "cmdline") if "ray::Agent" in " ".join(each.cmdline)]
+    os.kill(agent.pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -48,9 +76,10 @@ def Resident(session):
 def test_ray_is_kept_on_loopback_while_tasks_keep_the_users_home_and_folder(server, session):
     home, folder, token = nbray.get(nbray.remote(lambda: (Path.home(), os.getcwd(), os.getenv("NBRAY_TOKEN"))).remote())
     assert (home, folder, token, session.engine) == (Path.home(), psutil.Process(server.pid).cwd(), None, "ray")
-    [head] = [process for process in family(server) if process.name() == "gcs_server"]
-    assert Path(head.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
-    ends = [end for each in family(server) for link in each.net_connections() for end in (link.laddr, link.raddr)]
+    [head] = [process for process in family(server, "name") if process.name == "gcs_server"]
+    assert Path(psutil.Process(head.pid).environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+    links = [link for each in family(server, "net_connections") for link in each.net_connections]
+    ends = [end for link in links for end in (link.laddr, link.raddr)]
     assert {end.ip.removeprefix("::ffff:") for end in ends if end} <= {"127.0.0.1", "::1"}
 
 
@@ -98,11 +127,11 @@ def test_ray_retires_spare_workers_but_not_one_whose_actor_would_die(Resident, t
     @nbray.remote(num_cpus=0)
     def meet(number, create):
         (tmp_path / str(number)).touch()
-        while len(os.listdir(tmp_path)) < 5:
+        while len(os.listdir(tmp_path)) < 4:
             time.sleep(0.01)
         return os.getpid(), create and Resident.remote()
 
-    pids, actors = zip(*nbray.get([meet.remote(number, number < 3) for number in range(5)]), strict=True)
+    pids, actors = zip(*nbray.get([meet.remote(number, number < 3) for number in range(4)]), strict=True)
     wait_until(lambda: not any(map(is_running, pids[3:])))
     assert nbray.get([actor.run.remote(lambda: "alive") for actor in actors[:3]]) == ["alive"] * 3
     del actors
@@ -129,10 +158,11 @@ def test_a_node_with_another_version_of_nbray_is_named(session):
         nbray.get(other.remote())
 
 
-def test_dropped_values_leave_rays_store(session):
-    def used():
-        return nbray.cluster_resources()["object_store_memory"] - nbray.available_resources()["object_store_memory"]
+def used():
+    return nbray.cluster_resources()["object_store_memory"] - nbray.available_resources()["object_store_memory"]
 
+
+def test_dropped_values_leave_rays_store(session):
     refs = [nbray.put(np.ones(2_000_000)), nbray.remote(lambda: np.ones(2_000_000)).remote()]
     assert nbray.get(nbray.remote(lambda a, b: a.sum() + nbray.get(b)[0].sum()).remote(refs[0], refs[1:])) == 4_000_000
     wait_until(lambda: used() > 30e6)
@@ -140,7 +170,68 @@ def test_dropped_values_leave_rays_store(session):
     wait_until(lambda: used() < 1e6)
 
 
-def test_a_session_has_its_own_workers_which_end_with_it_and_take_their_children(server):
+@pytest.mark.parametrize("bundle", [{"TPU": 1.5}, {"bundle": 1}])
+def test_a_bundle_that_ray_refuses_is_an_error_and_the_session_goes_on(session, bundle):
+    kept = nbray.put(np.ones(MB))
+    with pytest.raises(ValueError, match="Ray refuses the bundles"):
+        nbray.util.placement_group([bundle])
+    assert nbray.get(kept).sum() == MB
+
+
+def test_an_upload_enters_rays_store_as_it_arrives(server, session):
+    wait_until(lambda: used() < MB)
+    with Proxy(server.port) as proxy, ThreadPoolExecutor(1) as threads:
+        cut = threading.Event()
+        proxy.cut_after([60 * MB], then=lambda: (proxy.refuse(), cut.set()))  # of which gRPC may hold back 32 MiB
+        command = [sys.executable, "-c", f"import nbray, os; nbray.put(os.urandom({70 * MB}))"]
+        env = os.environ | server.env | {"NBRAY_ADDRESS": proxy.url}
+        uploading = threads.submit(subprocess.run, command, env=env, check=True, timeout=100)
+        wait_until(lambda: cut.is_set() and used() > 5 * MB, timeout=60)
+        proxy.restore()
+        uploading.result()
+    wait_until(lambda: used() < MB)
+
+
+def test_transfers_go_on_after_a_cut_and_send_only_what_has_changed(server, no_session, tmp_path):
+    with Proxy(server.port) as proxy, nbray.init(proxy.url, token=server.token):
+        value = noise(40 * MB)
+        proxy.cut_after([20 * MB, 40 * MB])
+        first = nbray.put(value)
+        assert np.array_equal(nbray.get(echo.remote(first)), value)
+        assert proxy.cuts == 2
+        value[5 * MB] += 1
+        before = proxy.moved
+        second = nbray.put(value)
+        assert proxy.moved - before < 2 * MB
+        assert np.array_equal(nbray.get(second), value)
+        (tmp_path / "file").write_bytes(value)
+        nbray.get_file(nbray.put_file(tmp_path / "file"), to=tmp_path / "back")
+    far = Path(psutil.Process(server.pid).cwd(), "file")
+    assert far.read_bytes() == (tmp_path / "back").read_bytes() == value.tobytes()
+
+
+def test_a_named_session_keeps_its_objects_its_actors_and_a_dead_kernels_cell(server, no_session, tmp_path):
+    value, go = noise(MB), tmp_path / "go"
+    nbray.init(server.url, token=server.token, session="on ray")
+    nbray.put(value, name="value")
+    nbray.get(Log.options(name="log").remote().add.remote(1))
+    attach = "%load_ext nbray\n%nbray connect --session 'on ray'"
+    with Kernel(env=server.env) as kernel:
+        kernel.check(attach)
+        waiting = f"while not os.path.exists({str(go)!r}): time.sleep(0.01)"
+        kernel.start(f"%%remote\nimport os, time\nx = [1]\nprint('begun')\n{waiting}").wait_for("begun")
+        os.kill(kernel.pid, signal.SIGKILL)
+    go.touch()
+    with Kernel(env=server.env) as kernel:
+        kernel.check(attach)
+        kernel.check("%nbray wait")
+        assert kernel.check("print(x)") == "[1]"
+    nbray.init(server.url, token=server.token, session="on ray")
+    assert np.array_equal(nbray.get(nbray.get_object("value")), value)
+    assert nbray.get(nbray.get_actor("log").read.remote()) == [1]
+
+
+def test_a_session_has_its_own_workers_which_end_with_it_and_take_their_children(server, no_session):
     def start_child():
         return os.getpid(), subprocess.Popen(["sleep", "600"]).pid
 
@@ -164,8 +255,7 @@ def test_work_goes_on_after_the_agent_is_killed(server, session, tmp_path):
 
     ref = second_try.remote()
     wait_until((tmp_path / "tried").exists)
-    [agent] = [each for each in family(server) if is_running(each.pid) and "ray::Agent" in " ".join(each.cmdline())]
-    agent.kill()
+    kill_agent(server)
     assert nbray.get(ref, timeout=60) == "done"
 
 

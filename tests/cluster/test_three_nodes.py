@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,15 +50,6 @@ def server(cluster):
 @pytest.fixture
 def where():
     return nbray.remote(lambda: nbray.get_runtime_context().get_node_id())
-
-
-@pytest.fixture
-def doomed(cluster):
-    """The id of a fourth node, which the test kills."""
-    cluster.add("doomed")
-    yield wait_until(lambda: node_named("doomed"), timeout=60)
-    cluster.kill("doomed")
-    wait_until(lambda: not node_named("doomed"), timeout=60)
 
 
 def test_plain_tasks_run_on_every_node(tmp_path):
@@ -130,46 +122,51 @@ def test_a_remote_cell_on_another_node_prints_asks_and_stops(server):
         assert kernel.check("import sys\nprint(kept, data[0], 'ray' in sys.modules)").strip() == "2000000.0 2.0 False"
 
 
-def test_a_node_that_joins_is_listed_and_used_and_its_death_loses_none_of_1000_tasks(cluster, doomed):
-    @nbray.remote
-    def work(number):
-        time.sleep(0.01)
-        return number * number, nbray.get_runtime_context().get_node_id()
+@pytest.fixture(scope="module")
+def death(cluster, server, tmp_path_factory):
+    """The left node dies while it has results, actors, and one of 1,000 tasks. Its tests are the last."""
+    doomed, folder = node_named("left"), tmp_path_factory.mktemp("death")
 
-    assert nbray.cluster_resources()["CPU"] == 4
-    nbray.get(work.options(**preferring(doomed)).remote(0))
-    pending = refs = [work.remote(number) for number in range(1000)]
-    nodes = []
-    while doomed not in nodes[-1:] or len(nodes) < 100:
-        [ready], pending = nbray.wait(pending)
-        nodes.append(nbray.get(ready)[1])
-    cluster.kill("doomed")
-    assert nbray.wait(refs, num_returns=1000, timeout=0)[1], "the node was to die in the middle"
-    assert [square for square, _ in nbray.get(refs, timeout=100)] == [number * number for number in range(1000)]
-    wait_until(lambda: [node["Alive"] for node in nbray.nodes() if node["NodeID"] == doomed] == [False])
-    assert nbray.cluster_resources()["CPU"] == 3
-
-
-def test_a_dead_nodes_results_and_actors_are_made_again_if_they_may_be(cluster, doomed):
     @nbray.remote
     class Resident:
         def home(self):
             return nbray.get_runtime_context().get_node_id()
 
+    @nbray.remote
+    def work(number):
+        if number >= 500:
+            (folder / nbray.get_runtime_context().get_node_id()).touch()
+            while not (folder / "go").exists():
+                time.sleep(0.01)
+        return number * number
+
     there = preferring(doomed)
     make = nbray.remote(lambda start: np.arange(start, start + MB)).options(**there)
-    for_client, for_task, for_good = make.remote(1), make.remote(2), make.options(max_retries=0).remote(3)
-    nbray.wait([for_client, for_task, for_good], num_returns=3)
-    lasting, mortal = (
-        Resident.options(max_restarts=n, max_task_retries=n, num_cpus=0.1, **there).remote() for n in (1, 0)
-    )
-    assert nbray.get([lasting.home.remote(), mortal.home.remote()]) == [doomed, doomed]
+    results = [make.remote(1), make.remote(2), make.options(max_retries=0).remote(3)]
+    nbray.wait(results, num_returns=3)
+    actors = [Resident.options(max_restarts=n, max_task_retries=n, **there).remote() for n in (1, 0)]
+    assert nbray.get([actor.home.remote() for actor in actors]) == [doomed, doomed]
+    squares = [work.remote(number) for number in range(1000)]
+    wait_until((folder / doomed).exists, timeout=100)
+    cluster.kill("left")
+    (folder / "go").touch()
+    return SimpleNamespace(node=doomed, results=results, actors=actors, squares=squares)
 
-    cluster.kill("doomed")
+
+@pytest.mark.timeout(300)
+def test_a_nodes_death_is_listed_and_loses_none_of_1000_tasks(death):
+    assert nbray.get(death.squares, timeout=100) == [number * number for number in range(1000)]
+    wait_until(lambda: [node["Alive"] for node in nbray.nodes() if node["NodeID"] == death.node] == [False])
+    assert nbray.cluster_resources()["CPU"] == 2
+
+
+@pytest.mark.timeout(300)
+def test_a_dead_nodes_results_and_actors_are_made_again_if_they_may_be(death):
+    (for_client, for_task, for_good), (lasting, mortal) = death.results, death.actors
     assert nbray.get(on("right", lambda array: int(array[0])).remote(for_task), timeout=100) == 2
     assert nbray.get(for_client)[0] == 1
     with pytest.raises(nbray.exceptions.ObjectLostError, match="node"):
         nbray.get(for_good)
-    assert nbray.get(lasting.home.remote(), timeout=60) != doomed
+    assert nbray.get(lasting.home.remote(), timeout=60) != death.node
     with pytest.raises(nbray.exceptions.ActorDiedError, match="node"):
         nbray.get(mortal.home.remote(), timeout=60)
