@@ -2,7 +2,9 @@
 
 import asyncio
 import queue
-from collections.abc import Awaitable, Iterable
+from collections import deque
+from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from nbray.api import ObjectRef, cancel, get, kill, remote, wait
@@ -18,11 +20,19 @@ class Full(queue.Full):
     pass
 
 
+class _Line(asyncio.Queue[Any]):
+    _queue: deque[Any]
+
+    async def put_first(self, item: Any) -> None:
+        await self.put(item)
+        self._queue.rotate()
+
+
 class _Items:
     """Each item is in a list of its own, so that a ref stays a ref."""
 
     def __init__(self, maxsize: int) -> None:
-        self._queue = asyncio.Queue[Any](maxsize)
+        self._queue = _Line(maxsize)
 
     def size(self) -> int:
         return self._queue.qsize()
@@ -32,6 +42,9 @@ class _Items:
 
     async def get(self, timeout: float | None) -> list[Any]:
         return [await _within(timeout, self._queue.get(), Empty)]
+
+    async def give_back(self, boxed: list[Any]) -> None:
+        await self._queue.put_first(boxed[0])
 
     def put_now(self, items: list[Any]) -> None:
         if 0 < self._queue.maxsize < self.size() + len(items):
@@ -55,14 +68,6 @@ async def _within(timeout: float | None, work: Awaitable[T], error: type[Excepti
         raise error from None
 
 
-def _result(ref: ObjectRef[T]) -> T:
-    try:
-        return get(ref)
-    except KeyboardInterrupt:  # or the abandoned call would later take an item that no one receives
-        cancel(ref)
-        raise
-
-
 class Queue:
     """First in, first out, like `queue.Queue`. It is an actor, so it can be passed to tasks."""
 
@@ -83,26 +88,43 @@ class Queue:
     def full(self) -> bool:
         return 0 < self.maxsize <= self.size()
 
-    def _put(self, item: Any, block: bool, timeout: float | None) -> ObjectRef[None]:
-        actor = self.actor
-        ref: ObjectRef[None] = actor.put.remote([item], _checked(timeout)) if block else actor.put_now.remote([item])
-        return ref
+    @contextmanager
+    def _putting(self, item: Any, block: bool, timeout: float | None) -> Iterator[ObjectRef[None]]:
+        ref = self.actor.put.remote([item], _checked(timeout)) if block else self.actor.put_now.remote([item])
+        try:
+            yield ref
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            cancel(ref)
+            raise
 
-    def _get(self, block: bool, timeout: float | None) -> ObjectRef[list[Any]]:
-        ref: ObjectRef[list[Any]] = self.actor.get.remote(_checked(timeout)) if block else self.actor.get_now.remote(1)
-        return ref
+    @contextmanager
+    def _taking(self, block: bool, timeout: float | None) -> Iterator[ObjectRef[list[Any]]]:
+        """A call that is abandoned must take no item. If the cancel comes too late for that, the item goes back."""
+        ref = self.actor.get.remote(_checked(timeout)) if block else self.actor.get_now.remote(1)
+        try:
+            yield ref
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            cancel(ref)
+            self.actor.give_back.remote(
+                ref
+            ).future()  # it fails with a call that has taken nothing, and goes unreported
+            raise
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        _result(self._put(item, block, timeout))
+        with self._putting(item, block, timeout) as ref:
+            get(ref)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
-        return _result(self._get(block, timeout))[0]
+        with self._taking(block, timeout) as ref:
+            return get(ref)[0]
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        await _awaited(self._put(item, block, timeout))
+        with self._putting(item, block, timeout) as ref:
+            await ref
 
     async def get_async(self, block: bool = True, timeout: float | None = None) -> Any:
-        return (await _awaited(self._get(block, timeout)))[0]
+        with self._taking(block, timeout) as ref:
+            return (await ref)[0]
 
     def put_nowait(self, item: Any) -> None:
         self.put(item, block=False)
@@ -127,14 +149,6 @@ class Queue:
         if not force:
             wait([self.actor.__ray_terminate__.remote()], timeout=grace_period_s)
         kill(self.actor)
-
-
-async def _awaited(ref: ObjectRef[T]) -> T:
-    try:
-        return await ref
-    except asyncio.CancelledError:
-        cancel(ref)
-        raise
 
 
 def _checked(timeout: float | None) -> float | None:
