@@ -23,7 +23,8 @@ def path(name: str) -> Path:
 
 
 def names() -> list[str]:
-    return sorted(file.stem for file in path("").parent.glob("*.json"))
+    """Without what editors and macOS leave beside a file, such as `.#lab.json` and `._lab.json`."""
+    return sorted(file.stem for file in path("").parent.glob("*.json") if NAME.fullmatch(file.stem) and file.is_file())
 
 
 def save(name: str, url: str, token: Token) -> None:

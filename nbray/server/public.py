@@ -106,6 +106,8 @@ async def serve(
         gc.freeze()
         announce(url)
         await asyncio.wait([expiry])
+        if not expiry.cancelled():
+            expiry.result()
     finally:
         metrics.close()
         for visitor in list(visits.visitors.values()):

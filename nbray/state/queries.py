@@ -1,6 +1,8 @@
 """One function for each table, and the texts about a worker."""
 
 import math
+from datetime import datetime
+from itertools import count
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from nbray.api.connection import connected, connection_info
@@ -17,12 +19,16 @@ LIMIT = 20_000
 _LARGEST = 1 << 62
 
 
+def _moment(given: float | datetime | None, default: float) -> float:
+    return default if given is None else given.timestamp() if isinstance(given, datetime) else float(given)
+
+
 def query(table: TableName, kind: type[R], given: dict[str, Any]) -> Table[R]:
     where: dict[str, Any] = {
         field: value.hex() if isinstance(value, ObjectRef) else value for field, value in given.items()
     }
     limit, offset = (where.pop(name, default) for name, default in [("limit", LIMIT), ("offset", 0)])
-    since, until = float(where.pop("since", 0)), float(where.pop("until", math.inf))
+    since, until = _moment(where.pop("since", None), 0), _moment(where.pop("until", None), math.inf)
     if not all(isinstance(number, int) and 0 <= number < _LARGEST for number in (limit, offset)):
         raise ValueError(f"limit and offset are whole numbers, at least 0, not {limit!r} and {offset!r}.")
     hints = get_type_hints(kind)
@@ -37,17 +43,29 @@ def query(table: TableName, kind: type[R], given: dict[str, Any]) -> Table[R]:
     variable = where.pop("variable", None)  # only the client knows the variables, and the cells' numbers
     if "cell" in where:
         where["cell"] = client.console.origin_of(where["cell"])
-    page: Page[R] = client.ask(Query(table, where, limit, offset, since, until), Page[kind])  # type: ignore[valid-type]
-    add_names(client, page.rows)
-    found = (row for row in page.rows if variable in (None, getattr(row, "variable", None)))
-    return Table(kind, found, page.more, page.dropped)
+
+    def ask(limit: int, offset: int) -> Page[R]:
+        page: Page[R] = client.ask(Query(table, where, limit, offset, since, until), Page[kind])  # type: ignore[valid-type]
+        add_names(client, page.rows)
+        return page
+
+    if variable is None:
+        page = ask(limit, offset)
+        return Table(kind, page.rows, page.more, page.dropped)
+    found: list[R] = []
+    for start in count(0, LIMIT):
+        page = ask(LIMIT, start)
+        found += [row for row in page.rows if getattr(row, "variable", None) == variable]
+        if not page.more or len(found) > offset + limit:
+            break
+    return Table(kind, found[offset : offset + limit], len(found) > offset + limit, page.dropped)
 
 
 def tasks(**filters: Any) -> Table[rows.TaskRow]:
     """Tasks, actors' creations and calls: those that have ended, oldest first, then running, then waiting.
 
     Of those that have ended, the ledger keeps the latest 10,000, and apart from them the latest 1,000 failures.
-    `since` and `until`, in seconds since the epoch, keep the tasks that were under way in that time.
+    `since` and `until`, as datetimes or seconds since the epoch, keep the tasks that were under way in that time.
     """
     return query("tasks", rows.TaskRow, filters)
 

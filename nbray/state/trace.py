@@ -1,7 +1,6 @@
 """The timeline, in Chrome's trace format, and `profile`."""
 
 import json
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -93,10 +92,6 @@ def _task_events(task: TaskRow, lane: Event | None, source: Event, now: float) -
     yield {"ph": "f", "bp": "e", "cat": "phase", **identity, **lane, "ts": round(started * 1e6)}
 
 
-def _moment(given: float | datetime | None, default: float) -> float:
-    return default if given is None else given.timestamp() if isinstance(given, datetime) else float(given)
-
-
 def timeline(
     filename: str | os.PathLike[str] | None = None,
     *,
@@ -107,7 +102,7 @@ def timeline(
 
     `since` and `until` are datetimes, or seconds since the epoch.
     """
-    window = {"since": _moment(since, 0), "until": _moment(until, math.inf), "limit": _ALL}
+    window = {"since": since, "until": until, "limit": _ALL}
     tasks, spans = queries.tasks(**window), queries.spans(**window)
     now = max([time.time(), *(task.started or 0 for task in tasks)])
     events: list[Event] = [

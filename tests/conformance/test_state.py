@@ -125,6 +125,14 @@ def test_tables_page_convert_and_show_users_text_as_text(ray, name):
         ray.state.tasks(state="FAILED")
 
 
+def test_a_filter_by_variable_comes_before_paging(ray, monkeypatch):
+    refs = [ray.put(index) for index in range(5)]
+    monkeypatch.setattr("nbray.state.queries.LIMIT", 2)
+    monkeypatch.setattr("__main__.wanted", refs[2], raising=False)
+    found = ray.state.objects(variable="wanted", limit=1)
+    assert ([row.id for row in found], found.more) == ([refs[2].hex()], False)
+
+
 def test_the_timeline_has_phases_spans_and_arrows_within_a_range(ray, name):
     @ray.remote
     def work(array):
