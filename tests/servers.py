@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import psutil
 
+import nbray
 from benchmarks.ray_sandbox import ray_sandbox
 
 
@@ -67,6 +68,21 @@ def serve(*flags, cwd=None, env=None, token=None):
 def serve_on_ray(*flags, cwd=None, env=None):
     with ray_sandbox() as sandbox, serve("--ray", "local", *flags, cwd=cwd, env=sandbox | (env or {})) as server:
         yield server
+
+
+ENGINES = ["local", "grpc", "on_ray"]
+
+
+@contextmanager
+def connected_to(engine):
+    """This process, to a server of its own with 2 CPUs."""
+    nbray.shutdown()
+    if engine == "local":
+        with nbray.init("local", num_cpus=2):
+            yield
+    else:
+        with (serve_on_ray if engine == "on_ray" else serve)() as server, nbray.init(server.url, token=server.token):
+            yield
 
 
 def wait_until(condition, timeout=30):

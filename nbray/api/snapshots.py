@@ -1,4 +1,4 @@
-"""Elements on their way. Each is captured as soon as it is made, since a pipeline may go on to reuse its buffer.
+"""A stream's elements, each captured as soon as it is made, since the stream may go on to reuse its buffer.
 
 Plain data and arrays are copied, and anything else is pickled. What is captured unpickles as the element.
 """
@@ -7,14 +7,14 @@ import copyreg
 import pickle
 import sys
 import threading
-from operator import attrgetter
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from nbray.api import ObjectRef
 from nbray.api.arguments import unpicklable
+from nbray.client.refs import ObjectRef
+from nbray.wire.serialization import Parts
 
 SCALARS = frozenset({type(None), bool, int, float})
 SCALAR_SIZE = 9
@@ -22,13 +22,12 @@ SCALAR_SIZE = 9
 BORROW_FROM = 1 << 20
 """A buffer this large is not copied, so its element must be sent before the next is made."""
 
-_IN_BAND_UP_TO = 32 << 10
+IN_BAND_UP_TO = 32 << 10
 _OVERHEAD = 64
 _DEEPEST = 4
-_TABLE_FROM = 8
 
 
-class _Call(NamedTuple):
+class Rebuilt(NamedTuple):
     """Unpickles as the result of the call."""
 
     function: Any
@@ -82,13 +81,13 @@ class Encoder:
         if kind in SCALARS or _is_numpy_number(value):
             self._size += SCALAR_SIZE
             return value
-        if self._array is None and kind is _ndarray():
+        if self._array is None and kind is ndarray():
             self._array = kind
             return self._copy(value, depth)
         raise _NotPlain
 
 
-def _ndarray() -> Any:
+def ndarray() -> Any:
     return getattr(sys.modules.get("numpy"), "ndarray", None)
 
 
@@ -96,51 +95,19 @@ def _is_numpy_number(value: object) -> bool:
     return (numpy := sys.modules.get("numpy")) is not None and isinstance(value, numpy.number | numpy.bool_)
 
 
-def as_table(items: list[Any]) -> Any:
-    """Unpickles as the list. Alike records go column by column, and alike small arrays as one, which is far faster."""
-    if len(items) < _TABLE_FROM or len(kinds := set(map(type, items))) > 1:
-        return items
-    kind, first = kinds.pop(), items[0]
-    if kind is _ndarray():
-        alike = first.ndim and first.nbytes <= _IN_BAND_UP_TO and first.flags.c_contiguous
-        if alike and len(set(map(attrgetter("shape", "strides", "dtype"), items))) == 1:
-            return _Call(list, (sys.modules["numpy"].array(items, first.dtype),))
-    elif kind is tuple and first and len(set(map(len, items))) == 1:
-        return _Call(_tuples, ([as_table(list(column)) for column in zip(*items, strict=True)],))
-    elif kind is dict and set(map(type, first)) == {str} and len(set(map(tuple, items))) == 1:
-        return _Call(_dicts, ({key: as_table([item[key] for item in items]) for key in first}, len(items)))
-    return items
-
-
-def _tuples(columns: list[list[Any]]) -> list[tuple[Any, ...]]:
-    return list(zip(*columns, strict=True))
-
-
-def _dicts(columns: dict[str, list[Any]], count: int) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for key, column in columns.items():
-        for row, value in zip(rows, column, strict=True):
-            row[key] = value
-    return rows
-
-
-class _Parts(list[Any]):
-    write = list.append
-
-
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Sets classes, functions and refs aside. nbray pickles those, once for a whole parcel, and keeps refs alive."""
 
     def __init__(self, borrow_from: float) -> None:
         self.dispatch_table = copyreg.dispatch_table | self._dispatch_table  # a dict is faster than their ChainMap
-        self._parts, self._aside = _Parts(), list[Any]()
+        self._parts, self._aside = Parts(), list[Any]()
         self._buffers: list[pickle.PickleBuffer] = []
         self._borrow_from = borrow_from
         super().__init__(self._parts, protocol=5, buffer_callback=self._in_band)
 
     def _in_band(self, buffer: pickle.PickleBuffer) -> bool:
         raw = buffer.raw()
-        if len(raw) <= _IN_BAND_UP_TO:
+        if len(raw) <= IN_BAND_UP_TO:
             return True
         self._buffers.append(buffer if len(raw) >= self._borrow_from else pickle.PickleBuffer(bytearray(raw)))
         return False
@@ -154,12 +121,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_tensor(value)
         return NotImplemented
 
-    def capture(self, element: Any) -> tuple[_Call, int]:
+    def capture(self, element: Any) -> tuple[Rebuilt, int]:
         try:
             self.dump(element)
             data, buffers = b"".join(self._parts), tuple(self._buffers)
             size = len(data) + _OVERHEAD + sum([len(buffer.raw()) for buffer in buffers])
-            return _Call(_load, (data, buffers, tuple(self._aside))), size
+            return Rebuilt(_load, (data, buffers, tuple(self._aside))), size
         except (TypeError, pickle.PicklingError) as error:
             raise unpicklable(f"an element of type {type(element).__name__}", error) from None
         finally:

@@ -96,7 +96,7 @@ class _Feed:
         self._fetched.put(End())
         self._subscription.left[0] = max(self._epoch, self._subscription.left[0])
         if not self._lost:
-            with suppress(RayError, ConnectionError):
+            with suppress(RayError, ConnectionError, RuntimeError):  # the last on a thread of the link's
                 leaving = self._dispatcher.leave.remote(self._id, self._read)
                 # In a task that is being cancelled, a call that is not awaited is cancelled with it.
                 api.get(leaving, timeout=_LEAVE_WAIT if self._owner[1] == threading.get_ident() else 0)

@@ -126,9 +126,11 @@ def _listed(name: str, items: Iterable[T]) -> list[T]:
 
 
 def from_items(items: Iterable[T]) -> Dataset[T]:
-    """The items of a list, the rows of an array or a DataFrame, or those of anything with `len` and `[index]`."""
+    """The items of a list, the rows of an array or a table, or those of anything with `len` and `[index]`."""
     if hasattr(items, "columns") and hasattr(items, "iloc"):
         items = items.to_dict("records")  # type: ignore[attr-defined]
+    elif hasattr(items, "column_names") and hasattr(items, "to_pylist"):  # Arrow's [index] gives a column
+        items = items.to_pylist()
     elif isinstance(items, list | str | bytes) or not _is_indexed(items):
         items = _listed("from_items", items)
     return Dataset(Pipeline(Items(items)))

@@ -16,8 +16,8 @@ import cloudpickle
 import xxhash
 
 from nbray.api import ObjectRef
+from nbray.wire.serialization import ATOMS, Parts
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _NO_SHARING = 2
 """The last version of marshal that writes equal values alike."""
 
@@ -35,19 +35,19 @@ def _is_plain(items: Any) -> bool:
         kinds = set(map(type, chain.from_iterable(chain(items, map(dict.values, items)))))
     elif kinds <= {tuple, list}:
         kinds = set(map(type, chain.from_iterable(items)))
-    return kinds <= _ATOMS
+    return kinds <= ATOMS
 
 
 class _Walk:
     def __init__(self) -> None:
-        self._pickler = cloudpickle.Pickler(_Nowhere(), protocol=5)
+        self._pickler = cloudpickle.Pickler(Parts(), protocol=5)
         self._reducers = copyreg.dispatch_table | self._pickler._dispatch_table
         self._seen: dict[int, tuple[object, bytes]] = {}
         """It keeps each object, so that no id is used twice."""
 
     def digest(self, value: Any) -> bytes:
         kind = type(value)
-        if kind in _ATOMS or (kind in (list, tuple) and _is_plain(value)):
+        if kind in ATOMS or (kind in (list, tuple) and _is_plain(value)):
             return xxhash.xxh3_128_digest(marshal.dumps(value, _NO_SHARING))
         if kind is pickle.PickleBuffer or kind is bytearray:
             return xxhash.xxh3_128_digest(pickle.PickleBuffer(value).raw())
@@ -98,8 +98,3 @@ class _Walk:
         state, slots = reduced[2]
         used = sorted(slots["__globals__"].items())
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__, used, state
-
-
-class _Nowhere:
-    def write(self, data: object) -> None:
-        pass

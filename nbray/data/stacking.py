@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain
-from numbers import Number
+from numbers import Integral, Number
 from typing import Any
 
 
@@ -55,12 +55,21 @@ def stack(elements: Sequence[Any], place: str = "element") -> Any:
             return numpy.array(elements)  # several times faster than stack, for small arrays
         return numpy.ma.stack(elements) if any(hasattr(kind, "mask") for kind in kinds) else numpy.stack(elements)
     if all_are(int, float, complex, numpy.generic):
-        return numpy.array(elements)
+        return _numbers(elements, kinds)
     if all_are(list) and len(set(map(len, elements))) == 1:
         inner = set(map(type, chain.from_iterable(elements)))
         if inner and all(issubclass(kind, Number) for kind in inner):
-            return numpy.array(elements)
+            return _numbers(elements, inner)
     return list(elements)
+
+
+def _numbers(elements: Sequence[Any], kinds: set[type]) -> Any:
+    """numpy rounds whole numbers to floats if some fit only int64 and others only uint64, as 64-bit hashes do."""
+    numpy = _numpy()
+    array = numpy.array(elements)
+    if array.dtype.kind == "f" and all(issubclass(kind, Integral) for kind in kinds):
+        return numpy.array(elements, numpy.uint64 if array.min() >= 0 else object)
+    return array
 
 
 def _require_same(what: str, values: list[Any], place: str) -> None:

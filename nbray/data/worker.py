@@ -1,6 +1,8 @@
 """The task that makes elements: it runs one split after another, and puts the elements in the object store."""
 
 import os
+import random
+import sys
 import threading
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -10,7 +12,8 @@ from typing import Any
 
 from nbray import api
 from nbray.api.actors import ActorHandle
-from nbray.data.elements import BORROW_FROM, SCALAR_SIZE, SCALARS, Encoder, as_table
+from nbray.api.snapshots import BORROW_FROM, SCALAR_SIZE, SCALARS, Encoder
+from nbray.data.columns import as_table
 from nbray.data.messages import HEARTBEAT, Parcel
 from nbray.data.pipeline import Pipeline
 from nbray.data.splits import Leftover, Split
@@ -33,6 +36,17 @@ def in_rounds(pipeline: Pipeline, consumers: int | None) -> Pipeline:
 def produce(dispatcher: ActorHandle[Any], id: int, pipeline: Pipeline, consumers: int | None, parcel_size: int) -> None:
     with suppress(_Dismissed):
         _Producer(dispatcher, id, pipeline, consumers, min(parcel_size, BORROW_FROM)).run()
+
+
+def _seed_generators(split: Split) -> None:
+    """So that a split that is run again makes the same choices, even in a random `filter` or `flat_map`."""
+    seeds = random.Random(f"{split.seed}/{split.repetition}/{split.number}")
+    plain, for_numpy, for_torch = (seeds.getrandbits(bits) for bits in (64, 32, 63))
+    random.seed(plain)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(for_numpy)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(for_torch)
 
 
 class _Dismissed(Exception):
@@ -86,6 +100,7 @@ class _Producer:
         carried = defaultdict[int, list[Any]](list)
         for leftover in split.carried:
             carried[leftover.stage] += api.get(leftover.ref)
+        _seed_generators(split)
         try:
             stream = self._pipeline.run_split(split, carried, keep)
             if split.delivered:

@@ -2,18 +2,19 @@
 
 import builtins
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
-from copy import deepcopy
 from functools import partial
-from itertools import chain, islice
-from types import GeneratorType
+from itertools import chain, islice, repeat
+from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
 from nbray import api
 from nbray.api.options import whole
+from nbray.api.snapshots import Encoder
 from nbray.client.progress import DELAY
 from nbray.util.calls import capacity, plain
+from nbray.wire.serialization import ATOMS
 
 R = TypeVar("R")
 
@@ -55,16 +56,12 @@ def _value(argument: object) -> object:
     return api.get(argument) if isinstance(argument, api.ObjectRef) else argument
 
 
-def _snapshots(items: Iterator[Any]) -> Iterator[Any]:
-    """A generator may refill one buffer for every item, while the earlier ones still wait in their batch."""
-    previous: list[Any] = []
-    for item in items:
-        may_be_refilled = not previous or item is previous[0]
-        previous[:] = [item]
-        if may_be_refilled:
-            with suppress(Exception):  # it is pickled later, which gives the better error
-                item = deepcopy(item)
-        yield item
+def _steady(source: Iterable[Any]) -> Iterable[Any]:
+    """A lazy source may refill one buffer for every item, while the earlier ones still wait in their batch."""
+    if isinstance(source, Sequence | Set | Mapping | MappingView | repeat) or hasattr(source, "__array__"):
+        return source
+    encode = Encoder(may_borrow=False).encode
+    return (item if type(item) in ATOMS else encode(item)[0] for item in source)
 
 
 class _Mapping:
@@ -138,9 +135,9 @@ def map(
     size = whole({"batch_size": batch_size}, "batch_size", 0, least=1)
     spread = len(iterables) > 1
     task = api.remote(partial(_run, function, spread, float("inf") if size else _CUT_OFF)).options(**given)
-    sources = [_snapshots(source) if isinstance(source, GeneratorType) else source for source in iterables]
+    sources = [_steady(source) for source in iterables]
     items = zip(*sources, strict=False) if spread else iter(sources[0])
-    total = min((len(iterable) for iterable in iterables if isinstance(iterable, Sized)), default=None)
+    total = min(filter(None, builtins.map(length_hint, iterables)), default=None)
     mapping = _Mapping(task, items, total, capacity(given), size)
     began, bar = time.monotonic(), None
     try:

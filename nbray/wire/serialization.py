@@ -109,7 +109,9 @@ class Serialized(NamedTuple):
         return list(zip(accumulate(map(len, parts), initial=0), parts, strict=False))
 
 
-class _Parts(list[Any]):
+class Parts(list[Any]):
+    """A file that keeps what a pickler writes, without joining it."""
+
     write = list.append
 
 
@@ -118,7 +120,7 @@ _own_by_name: dict[int, object] = {}
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, parts: _Parts, on_buffer: Callable[[pickle.PickleBuffer], None] | None) -> None:
+    def __init__(self, parts: Parts, on_buffer: Callable[[pickle.PickleBuffer], None] | None) -> None:
         # cloudpickle's own table is a ChainMap, whose every miss runs Python code.
         self.dispatch_table = (
             arrays.reducers() | copyreg.dispatch_table | self._dispatch_table | {CodeType: reduce_code}
@@ -148,7 +150,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def serialize(value: object) -> Serialized:
-    parts = _Parts()
+    parts = Parts()
     buffers: list[pickle.PickleBuffer] = []
     pickler = _Pickler(parts, buffers.append)
     with noting_refs() as refs:
@@ -159,6 +161,6 @@ def serialize(value: object) -> Serialized:
 
 def dumps(value: object) -> bytes:
     """One plain pickle, for a value that is small."""
-    parts = _Parts()
+    parts = Parts()
     _Pickler(parts, None).dump(value)
     return b"".join(parts)

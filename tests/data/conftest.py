@@ -1,21 +1,13 @@
-from contextlib import ExitStack
-
 import pytest
 
 import nbray
 from nbray import data
-from tests.servers import serve, serve_on_ray, wait_until
+from tests.servers import ENGINES, connected_to, wait_until
 
 
-@pytest.fixture(scope="module", params=["local", "grpc", "on_ray"])
+@pytest.fixture(scope="module", params=ENGINES)
 def engine(request):
-    nbray.shutdown()
-    with ExitStack() as stack:
-        if request.param == "local":
-            stack.enter_context(nbray.init("local", num_cpus=2))
-        else:
-            server = stack.enter_context(serve_on_ray() if request.param == "on_ray" else serve())
-            stack.enter_context(nbray.init(server.url, token=server.token))
+    with connected_to(request.param):
         yield request.param
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import nbray
@@ -35,6 +36,7 @@ def test_drop_remainder_drops_only_the_short_batch():
         ({"k": 1}, ["k"]),
         (pd.Series([5, 6], index=[1, 0]), [5, 6]),
         (pd.DataFrame({"a": [1, 2]}), [{"a": 1}, {"a": 2}]),
+        (pa.table({"a": [1, 2], "b": [3, 4]}), [{"a": 1, "b": 3}, {"a": 2, "b": 4}]),
         (np.arange(2), [0, 1]),
     ],
 )
@@ -86,6 +88,14 @@ def test_batch_stacks_nested_structures():
     assert batch["ids"].shape == (4, 2)
     assert batch["more"][0].width.tolist() == [0, 0.5, 1, 1.5]
     assert batch["more"][1] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    "hashes", [[2**63 + 1, 1], [2**63 + 1, -1], [[2**64 - 1, 0]], [np.uint64(2**60 + 1), np.int8(1)]]
+)
+def test_batch_keeps_every_digit_of_whole_numbers(hashes):
+    (batch,) = data.from_items(hashes).batch(2)
+    assert repr(batch.tolist()) == repr([int(x) if isinstance(x, np.integer) else x for x in hashes])
 
 
 def test_ragged_arrays_name_the_field_and_the_way_out():

@@ -4,7 +4,8 @@ from collections import OrderedDict, namedtuple
 import numpy as np
 import pytest
 
-from nbray.data.elements import Encoder, as_table
+from nbray.api.snapshots import Encoder
+from nbray.data.columns import as_table
 from nbray.wire.serialization import dumps
 
 Point = namedtuple("Point", "x y")

@@ -1,6 +1,7 @@
 """What happens when the parties to a job die or go silent, and what a job costs while it lasts."""
 
 import os
+import random
 import signal
 import time
 from itertools import islice
@@ -60,6 +61,23 @@ def test_a_frozen_worker_is_replaced():
     os.kill(pid, signal.SIGSTOP)
     assert [*got, *epoch] == list(range(3000))
     wait_until(lambda: not psutil.pid_exists(pid))
+
+
+def test_a_split_that_is_run_again_makes_the_same_random_choices_and_the_next_epoch_others(tmp_path):
+    def draws():
+        for number in range(200):
+            draw = f"{random.random()} {np.random.random()}"
+            with open(tmp_path / str(os.getpid()), "a") as log:
+                print(draw, file=log)
+            if number == 100 and len(os.listdir(tmp_path)) == 1:
+                os._exit(1)
+            yield draw
+
+    ds = data.from_generator(draws).distribute(SHARED)
+    got = list(ds)
+    cut_short, whole = sorted((log.read_text().splitlines() for log in tmp_path.iterdir()), key=len)
+    assert got == whole and cut_short == whole[:101]
+    assert not {number for draw in got for number in draw.split()} & {n for draw in ds for n in draw.split()}
 
 
 def test_cancelling_the_task_that_reads_releases_the_job():

@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -143,16 +144,17 @@ def test_a_task_that_holds_every_cpu_can_read_a_dataset():
     assert nbray.get(read.remote()) == list(range(100))
 
 
-def test_tasks_that_name_one_job_share_its_elements():
+def test_tasks_that_name_one_job_share_its_elements(tmp_path):
     @nbray.remote(num_cpus=0)
-    def consume():
+    def consume(name):
         epoch = iter(data.range(600).map(lambda x: x + 1).distribute(SHARED, job_name="shared"))
-        first = next(epoch)
-        while data.jobs()[0].consumers < 2 and data.jobs()[0].elements < 50:
+        first = list(islice(epoch, 2))
+        (tmp_path / name).touch()
+        while len(os.listdir(tmp_path)) < 2:
             time.sleep(0.01)
-        return [first, *[(time.sleep(0.002), x)[1] for x in epoch]]
+        return [*first, *epoch]
 
-    one, other = nbray.get([consume.remote(), consume.remote()])
+    one, other = nbray.get([consume.remote("one"), consume.remote("other")])
     assert sorted(one + other) == list(range(1, 601))
     assert min(len(one), len(other)) > 1
 
@@ -276,22 +278,26 @@ def test_prefetch_is_bounded_in_bytes(tmp_path):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("mode", [SHARED, PARALLEL])
-def test_killing_workers_at_random_over_three_epochs_loses_and_repeats_nothing(mode):
+def test_killing_workers_at_random_over_three_epochs_loses_and_repeats_nothing(mode, engine):
     ds = data.range(500).map(slowly(0.002)).flat_map(lambda x: [3 * x, 3 * x + 1, 3 * x + 2]).filter(lambda x: x % 7)
     ds = ds.shuffle(50).map(lambda x: np.full(2000, x)).batch(8).distribute(mode, num_workers=2, prefetch="300kB")
     expected = Counter([x for x in range(1500) if x % 7] * (1 + (mode == PARALLEL)))
-    chance = random.Random(8)
+    chance, kills = random.Random(8), 2 if engine == "on_ray" else 4  # Ray takes a second over each new worker
+
+    def spared(killed):
+        return sorted({worker.pid for worker in data.workers()} - killed - {None})
+
     for _ in range(3):
-        moments, got, killed = set(chance.sample(range(120), 4)), Counter(), set()
+        moments, got, killed = set(chance.sample(range(120), kills)), Counter(), set()
         for step, batch in enumerate(ds):
             assert (batch == batch[:, :1]).all()
             got.update(batch[:, 0].tolist())
             if step in moments:
-                pids = sorted({worker.pid for worker in data.workers()} - killed - {None})
+                pids = wait_until(partial(spared, killed), timeout=60)
                 time.sleep(chance.random() / 100)
                 for pid in chance.sample(pids, min(len(pids), chance.randint(1, 2))):
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
-                        killed.add(pid)
-        assert len(killed) >= 2
+                    killed.add(pid)
+        assert len(killed) >= kills
         assert got == expected

@@ -1,12 +1,17 @@
 import pytest
 
 import nbray
-from tests.data.conftest import engine  # noqa: F401
-from tests.servers import wait_until
+from tests.servers import ENGINES, connected_to, wait_until
+
+
+@pytest.fixture(scope="package", params=ENGINES)
+def engine(request):
+    with connected_to(request.param):
+        yield request.param
 
 
 @pytest.fixture
-def server(engine):  # noqa: F811
+def server(engine):
     """Every test must leave nothing running."""
     yield engine
     wait_until(lambda: not nbray.state.tasks(state="running") and not nbray.state.tasks(state="waiting"))

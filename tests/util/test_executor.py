@@ -72,6 +72,17 @@ def test_an_executor_works_in_a_task_that_holds_every_cpu():
     assert nbray.get(parent.remote()) == [1, 2]
 
 
+def test_a_task_that_waits_for_futures_by_itself_gives_back_its_cpus(server):
+    @nbray.remote(num_cpus=2)
+    def parent():
+        with nbray.Executor() as executor:
+            return [future.result() for future in concurrent.futures.as_completed([executor.submit(abs, -1)])]
+
+    if server == "on_ray":
+        pytest.skip("Ray takes a CPU back only inside its own calls")
+    assert nbray.get(parent.remote(), timeout=60) == [1]
+
+
 def test_asyncio_runs_calls_in_it():
     async def main(executor):
         loop = asyncio.get_running_loop()

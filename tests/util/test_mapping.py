@@ -3,8 +3,11 @@ import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from tqdm import tqdm
 
 import nbray
 from nbray.exceptions import GetTimeoutError
@@ -27,10 +30,31 @@ def test_iterables_are_zipped_as_the_built_in_does():
     assert nbray.map(abs, []) == []
 
 
+def frames():
+    buffer = np.zeros(3)
+    for value in range(200):
+        buffer[:] = value
+        yield buffer
+
+
+@pytest.mark.parametrize(
+    ("source", "read"),
+    [
+        (frames, lambda frame: frame[0]),
+        (lambda: enumerate(frames()), lambda pair: pair[1][0]),
+        (lambda: (SimpleNamespace(part=frame[1:]) for frame in frames()), lambda record: record.part[0]),
+        (lambda: tqdm(frames(), disable=True), lambda frame: frame[0]),
+    ],
+    ids=["as it is", "in a tuple", "a view in an object", "under a bar with no total"],
+)
+def test_a_source_may_refill_one_buffer(source, read):
+    assert nbray.map(read, source(), batch_size=50) == list(range(200))
+
+
 def test_refs_and_remote_functions_work_as_in_a_task():
     cpus = nbray.remote(num_cpus=0.5)(lambda x: (x, nbray.get_runtime_context().get_assigned_resources()["CPU"]))
     assert nbray.map(cpus, [nbray.put(1), 2]) == [(1, 0.5), (2, 0.5)]
-    assert nbray.map(cpus, [1], num_cpus=2) == [(1, 2)]
+    assert nbray.map(cpus, (nbray.put(x) for x in [1]), num_cpus=2) == [(1, 2)]
 
 
 def test_a_batch_size_is_kept():
