@@ -39,9 +39,9 @@ def run(notebook, remote=frozenset(), link="local", timeout=PATIENCE):
 
 
 def _server(link, folder):
+    """Its hash seed differs from the kernel's, as a real server's does, but is fixed, so that runs repeat."""
     from tests import servers
 
-    """Its hash seed differs from the kernel's, as a real server's does, but is fixed, so that runs repeat."""
     return {"grpc": servers.serve, "ray": servers.serve_on_ray}[link](cwd=folder, env={"PYTHONHASHSEED": "1"})
 
 

@@ -20,9 +20,9 @@ each_notebook = pytest.mark.parametrize("notebook", CORPUS, ids=lambda notebook:
 plain = cache(run)
 
 
-def require_match(notebook, other, remote=frozenset(), allowed=frozenset()):
+def require_match(notebook, other, remote=frozenset(), allowed=()):
     comparison = compare(notebook, plain(notebook), other, remote)
-    if comparison.unsteady or {mismatch.number for mismatch in comparison.mismatches} - allowed:
+    if comparison.unsteady or {mismatch.number for mismatch in comparison.mismatches} - set(allowed):
         pytest.fail(str(comparison), pytrace=False)
 
 
@@ -58,4 +58,4 @@ def test_the_chosen_cells_really_run_elsewhere_over_the_chosen_link(link):
 )
 def test_remote_cells_change_no_output(notebook, mode, link):
     remote = remote_cells(mode, len(notebook.cells))
-    require_match(notebook, run(notebook, remote, link), remote, known.allowed(notebook, link))
+    require_match(notebook, run(notebook, remote, link), remote, known.LIMITS.get(notebook.name, ()))

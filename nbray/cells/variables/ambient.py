@@ -14,7 +14,7 @@ import cloudpickle
 import psutil
 
 from nbray.cells.variables import streams
-from nbray.cells.variables.importing import when_imported
+from nbray.cells.variables.importing import import_quietly, when_imported
 from nbray.cells.variables.settings import MACHINE, SETTINGS
 
 Changes = dict[str, dict[Any, bytes | None]]
@@ -151,7 +151,21 @@ def branch_generators(salt: streams.Salt) -> None:
             _branch(name)
 
 
+def leave_streams() -> bool:
+    """Move the global generators to new streams, as a job has taken theirs. False if one is not here to be moved."""
+    names = [name for name in streams.GLOBAL_GENERATORS if name in _waiting or SETTINGS[name].module in sys.modules]
+    if any(SETTINGS[name].module.partition(".")[0] not in sys.modules for name in names):
+        return False
+    for name in names:
+        import_quietly(SETTINGS[name].module)
+        streams.branch(_generator(name), ())
+    return True
+
+
+def _generator(name: str) -> Any:
+    return operator.attrgetter(streams.GLOBAL_GENERATORS[name])(sys.modules[SETTINGS[name].module])
+
+
 def _branch(name: str) -> None:
     if name in _salts:
-        generator = operator.attrgetter(streams.GLOBAL_GENERATORS[name])(sys.modules[SETTINGS[name].module])
-        streams.branch(generator, _salts.pop(name))
+        streams.branch(_generator(name), _salts.pop(name))

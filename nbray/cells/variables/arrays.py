@@ -1,5 +1,6 @@
 """numpy's arrays. A view travels as a place in the array that owns the memory, so that they go on sharing it."""
 
+import mmap
 from pickle import PickleBuffer
 from typing import Any
 
@@ -10,6 +11,7 @@ from nbray.cells.variables.layout import CannotPatchError, Reduction, dict_of, r
 
 LARGE = 1 << 16
 Array = np.ndarray[Any, Any]
+_COPIED = "the file is mapped in another process"
 _base = np.ndarray.base.__get__
 
 
@@ -72,6 +74,14 @@ def held(array: Array) -> list[Any]:
     return list(_plain(array).flat) if array.dtype.kind == "O" else []
 
 
+def is_mapped(array: Array) -> bool:
+    return isinstance(array, np.memmap) and isinstance(vars(array).get("_mmap"), mmap.mmap)
+
+
+def writes_to_file(array: Array) -> bool:
+    return is_mapped(array) and vars(array)["mode"] in ("r+", "w+")
+
+
 def memory_of(array: Array) -> memoryview | None:
     """The bytes of a large array that owns them."""
     if array.nbytes < LARGE or array.dtype.hasobject or _owner(array) is not array or (flat := _flat(array)) is None:
@@ -83,7 +93,7 @@ def reduce_array(array: Array, with_memory: bool) -> Reduction | str:
     cls, plain, owner = type(array), _plain(array), _owner(array)
     dtype, attributes = plain.dtype, dict_of(array)
     if isinstance(array, np.memmap):
-        attributes = {**(attributes or {}), "_mmap": None}
+        attributes = {**(attributes or {}), "_mmap": None if array._mmap is None else _COPIED}  # type: ignore[attr-defined]
     if dtype.hasobject and dtype.kind != "O":
         return reduce_by_protocol(array)
     if owner is not array and plain.size and (not bytes_of(owner).dtype.hasobject or owner.dtype == dtype):
@@ -132,6 +142,18 @@ def make_view(
     return np.ndarray.__new__(cls, shape, dtype, flat, offset, strides)
 
 
+def span_of(reduction: Reduction) -> tuple[Array, int, int] | None:
+    """If it makes a view of a large array: that array, and the range of its bytes that the view shows."""
+    if reduction.maker is not make_view:
+        return None
+    _, dtype, shape, strides, owner, offset = reduction.args
+    if not isinstance(owner, np.ndarray) or owner.nbytes < LARGE:
+        return None
+    ends = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    start, stop = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + dtype.itemsize
+    return owner, offset + start, offset + stop
+
+
 def unlock(array: Array) -> None:
     """Let it be written, until its state is set."""
     if not array.flags.writeable:
@@ -163,6 +185,8 @@ def set_array(array: Array, state: tuple[Any, ...]) -> None:
         array.flags.writeable = False
     elif writeable and not array.flags.writeable and (_base(array) is None or bytes_of(_owner(array)).flags.writeable):
         unlock(array)
+    if attributes and is_mapped(array):
+        attributes = attributes | {"_mmap": vars(array)["_mmap"]}
     set_attributes(array, attributes)
 
 

@@ -84,7 +84,8 @@ class Arrivals:
 
     def _source(self, uid: Uid, name: str, shell: str | None) -> str:
         sources = self._directory.sources(uid)
-        if shell is not None and (shell in sources or uid not in self._directory.nodes):
+        node = self._directory.nodes.get(uid)
+        if shell is not None and (shell in sources or node is None or (node.home == shell and self._heap.has(uid))):
             return shell
         if not sources:
             raise VariableError(f"`{name}` is, or holds, a value that was lost with its shell. Make it again.")

@@ -20,7 +20,7 @@ def load_copy(heap: Heap, value: Value, records: Iterable[Record], stand_in: Cal
     """It shares only classes and functions, and what those hold (an enum's members), with what `heap` has."""
     needed = needed_for([value], records)
     definitions = [Link(uid) for uid, record in needed.items() if record.definition and heap.has(uid)]
-    scratch = Heap(heap.namespace, stand_in, weak=False)
+    scratch = Heap(heap.namespace, stand_in, in_kernel=False)
     shared = needed_for(definitions, needed.values()).keys() | {
         part for record in needed.values() for part in record.children if part not in needed
     }

@@ -9,6 +9,7 @@ import linecache
 import marshal
 import sys
 import types
+import weakref
 from collections.abc import Iterator
 from traceback import walk_tb
 from typing import Any
@@ -18,7 +19,6 @@ from nbray.cells.variables.importing import import_quietly
 from nbray.cells.variables.layout import Reduction, is_static, set_attributes
 
 _FUNCTION_FIELDS = ("__code__", "__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
-_NEEDED_EARLY = ("__module__", "__slots__", "__hash__", "__eq__")
 _MADE_WITH_CLASS = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__")
 
 
@@ -47,6 +47,15 @@ def is_importable(value: Any, qualname: str | None = None) -> bool:
     return found is value
 
 
+def is_global(value: Any) -> bool:
+    """Whether pickle's own way with functions and classes is right for it."""
+    if isinstance(value, type):
+        return is_importable(value)
+    return (
+        type(value) is types.FunctionType and value.__globals__.get("__name__") != "__main__" and is_importable(value)
+    )
+
+
 def is_native(cls: type) -> bool:
     """Whether it is written in C. Extensions also make types that Python code may change."""
     return is_static(cls) or any(
@@ -60,17 +69,21 @@ def is_dynamic(cls: type) -> bool:
     return not is_static(cls) and not is_importable(cls) and not is_native(cls)
 
 
+def _all_classes() -> Iterator[type]:
+    todo: list[type] = [object]
+    while todo:
+        yield (cls := todo.pop())
+        subclasses: list[type] = type.__subclasses__(cls)
+        todo += [subclass for subclass in subclasses if subclass.__base__ is cls]
+
+
 def static_type(module: str, qualname: str) -> type:
     """A type written in C that its module does not name, such as a generator's."""
     with contextlib.suppress(ImportError):
         import_quietly(module)
-    todo: list[type] = [object]
-    while todo:
-        cls = todo.pop()
-        if is_native(cls):
-            if cls.__qualname__ == qualname and cls.__module__ == module:
-                return cls
-            todo += type.__subclasses__(cls)
+    for cls in _all_classes():
+        if cls.__qualname__ == qualname and cls.__module__ == module and is_native(cls):
+            return cls
     raise LookupError(f"there is no type {module}.{qualname} here")
 
 
@@ -168,15 +181,34 @@ def _own_attributes(cls: type) -> dict[str, Any]:
     }
 
 
+def _registered_with(base: type) -> Iterator[type]:
+    return filter(None, (ref() for ref in abc._get_dump(base)[0]))  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=1)
+def _registrations(token: object) -> weakref.WeakKeyDictionary[type, list[type]]:
+    """For each of the notebook's classes, the libraries' abstract classes that `register` has put it under."""
+    found = weakref.WeakKeyDictionary[type, list[type]]()
+    for base in _all_classes():
+        for cls in _registered_with(base) if issubclass(type(base), abc.ABCMeta) and "_abc_impl" in vars(base) else ():
+            if cls.__module__ == "__main__" and is_importable(base):
+                found.setdefault(cls, []).append(base)
+    return found
+
+
 def reduce_class(cls: type) -> Reduction:
     attributes = _own_attributes(cls)
     # The names hold their places, so that `vars(cls)` has the original's order.
     early = dict.fromkeys(itertools.takewhile(attributes.__contains__, vars(cls)))
-    early |= {name: attributes[name] for name in _NEEDED_EARLY if name in attributes}
+    early |= {name: attributes[name] for name in ("__module__", "__slots__") if name in attributes}
+    # An instance may be hashed before its class has the rest. Anything but a function could lead back to the class.
+    early |= {
+        name: attributes[name] for name in ("__hash__", "__eq__") if type(attributes.get(name)) is types.FunctionType
+    }
     registered = []
     if isinstance(cls, abc.ABCMeta):
-        registered = sorted(filter(None, (ref() for ref in abc._get_dump(cls)[0])), key=id)  # type: ignore[attr-defined]
-    state = (cls.__name__, cls.__qualname__, attributes, registered)
+        registered = sorted(_registered_with(cls), key=id)
+    state = (cls.__name__, cls.__qualname__, attributes, registered, _registrations(abc.get_cache_token()).get(cls, []))
     return Reduction(make_class, (type(cls), cls.__name__, list(cls.__bases__), early), state, setter=set_class)
 
 
@@ -204,14 +236,14 @@ def _subclass_hooks_off(bases: list[type]) -> Iterator[None]:
 
 
 def set_class(cls: type, state: tuple[Any, ...]) -> None:
-    name, qualname, attributes, registered = state
+    name, qualname, attributes, registered, abstract_bases = state
     for key in _own_attributes(cls).keys() - attributes.keys() - {"__doc__", "__module__"}:
         type.__delattr__(cls, key)
     for key, value in {**attributes, "__name__": name, "__qualname__": qualname}.items():
         if key != "__module__" or cls.__module__ != value:  # Setting it removes `__firstlineno__`.
             type.__setattr__(cls, key, value)
-    for subclass in registered:
-        abc.ABCMeta.register(cls, subclass)  # type: ignore[arg-type]
+    for base, subclass in (*((cls, each) for each in registered), *((each, cls) for each in abstract_bases)):
+        abc.ABCMeta.register(base, subclass)  # type: ignore[arg-type]
 
 
 def update_attributes(value: Any, attributes: dict[str, Any]) -> None:

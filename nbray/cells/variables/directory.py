@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbray.cells.variables.heap import Heap, closure
-from nbray.cells.variables.messages import Record, Report, Uid
+from nbray.cells.variables.messages import ABSENT, Record, Report, Uid
 from nbray.cells.variables.scan import Scan
 
 KERNEL = ""
@@ -38,6 +38,8 @@ class Directory:
         """The chunks of each shell's copies."""
         self.released: defaultdict[str, list[Uid]] = defaultdict(list)
         """What each shell is yet to be told to drop."""
+        self.mortal = set[Uid]()
+        """The objects in shells that run the notebook's code when they are freed."""
         self._pins: dict[Uid, Any] = {}
 
     def children(self, uid: Uid) -> tuple[Uid, ...]:
@@ -65,6 +67,8 @@ class Directory:
             node = self.nodes[record.uid] = Node(record, side)
         node.record, node.home, node.holders = record.summary(), side, set()
         node.changed[side] = self.clock
+        if side != KERNEL and record.outline is not None and record.outline.finalized:
+            self.mortal.add(record.uid)
         return node
 
     def commit(self, scan: Scan) -> None:
@@ -101,7 +105,8 @@ class Directory:
     def give(self, shell: str, record: Record) -> None:
         """The shell has this state, or is about to."""
         node = self.nodes[record.uid]
-        node.holders.add(shell)
+        if record.memory is None or ABSENT not in record.memory.hashes:
+            node.holders.add(shell)
         node.copies.add(shell)
         if record.memory is not None:
             self.hashes[shell][record.uid] = record.memory.hashes
@@ -144,7 +149,8 @@ class Directory:
         urgent = False
         for uid in self.nodes.keys() - heap.entries.keys() - remote:
             node = self.nodes.pop(uid)
-            urgent |= not node.was_here
+            urgent |= not node.was_here or uid in self.mortal
+            self.mortal.discard(uid)
             for shell in node.copies:
                 self.released[shell].append(uid)
         return urgent

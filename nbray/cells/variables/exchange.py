@@ -5,13 +5,14 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from nbray.cells.names import identifiers
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import attachments, figures, memory, modules, namespace
+from nbray.cells.variables import attachments, figures, memory, modules, namespace, traces
 from nbray.cells.variables.ambient import Ambient
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -20,7 +21,7 @@ from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
 from nbray.cells.variables.inheritance import Bequest
 from nbray.cells.variables.interface import Transport, count
-from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Uid, Update, Value
+from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Spans, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.tickets import Ticket
@@ -66,8 +67,12 @@ class Exchange:
         values: Sequence[Value],
         env: Iterable[str] = (),
         peer: Peer | None = None,
+        windows: Mapping[Uid, Spans] = MappingProxyType({}),
     ) -> Update:
-        """With a `peer` of its own, the update is for a process that has nothing, and is not remembered."""
+        """With a `peer` of its own, the update is for a process that has nothing, and is not remembered.
+
+        Of the arrays in `windows`, only those spans are needed.
+        """
         directory, shell, heap = self._directory, ticket.shell, self._directory.heap
         ahead = [] if peer else [job for job in self.jobs(shell) if job is not ticket]
         in_flight: defaultdict[Uid, list[int]] = defaultdict(list)
@@ -78,7 +83,7 @@ class Exchange:
         lacking = [
             uid for uid in gathering.owners if peer or uid in in_flight or shell not in directory.nodes[uid].holders
         ]
-        records, parcels, delivered = self._records(ticket, gathering, lacking, deltas=not ahead and not peer)
+        records, parcels, delivered = self._records(ticket, gathering, lacking, windows, deltas=not ahead and not peer)
         told = peer or self.peers[shell]
         if ahead:
             told.modules = self.new_peer().modules
@@ -103,6 +108,7 @@ class Exchange:
             list(names.assigns),
             list(names.imports),
             () if ahead or peer else directory.release(shell),
+            traces.find(gathering.scan.objects, gathering.values, {}),
             behind=self._behind(ahead, in_flight, gathering) if ahead else None,
         )
         if secrets := [name for name in told.ambient.held_back if name not in self._held_back]:
@@ -123,7 +129,7 @@ class Exchange:
         return update
 
     def _records(
-        self, ticket: Ticket, gathering: Gathering, lacking: list[Uid], *, deltas: bool
+        self, ticket: Ticket, gathering: Gathering, lacking: list[Uid], windows: Mapping[Uid, Spans], *, deltas: bool
     ) -> tuple[list[Record], list[Any], list[Record]]:
         directory, sent = self._directory, ticket.outcome.sent
         hashes = directory.hashes[ticket.shell] if deltas else {}
@@ -140,6 +146,8 @@ class Exchange:
                     continue
                 # The shell may have an object that this one reaches only through others, which it has not.
                 record = record._replace(children=tuple(closure(record.children, directory.parts)))
+            if uid in windows:
+                record = memory.within(record, windows[uid], hashes.get(uid, []))
             if record.memory is not None:
                 known = set().union(*hashes.values()) if known is None else known
                 record = memory.without(record, known, hashes.get(uid, []))
@@ -218,9 +226,13 @@ class Exchange:
                 arrived = self._arrivals.value(value, load, names[0], outcome)
             if type(value) is not Link:
                 count(outcome.received, names[0], sys.getsizeof(arrived))
+            for name in names if report.traces else ():
+                arrived = traces.original(report.traces, name, arrived, heap)
             for name in names:
                 self._bind(ticket, name, arrived)
         self._note_small(ticket.shell, bindings)
+        if report.traces:
+            traces.restore(report.traces, heap, user_ns)
         for name in conflicts:
             self._keep_both(ticket, name, versions[ticket.roots[name]], user_ns)
         values = [self._arrivals.value(value, load, RESULT, outcome) for value in report.values]

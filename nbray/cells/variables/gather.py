@@ -8,7 +8,7 @@ from nbray.cells.variables import attachments, namespace
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.interface import VariableError
-from nbray.cells.variables.messages import Bindings, Link, Record, Uid, Value
+from nbray.cells.variables.messages import Bindings, Link, Record, Spans, Uid, Value
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.reach import Reach, reach
 from nbray.cells.variables.scan import Scan
@@ -63,7 +63,8 @@ class Gathering:
         self.optional: list[str] = []
         self.owners: dict[Uid, str] = {}
         """Each object, with the first variable that led to it."""
-        self.sizes: dict[str, int] = {}
+        self._roots = set[Uid]()
+        self.values: dict[str, Any] = {}
 
     def value(self, value: Any, owner: str) -> Value:
         return self._follow(self.scan.value(value), owner)
@@ -98,6 +99,7 @@ class Gathering:
                 self.absent.append(name)
             else:
                 values[name] = value
+        self.values |= values
         for group, value in self.scan.bindings(values):
             self.bindings.append((group, self._follow(value, group[0])))
 
@@ -115,6 +117,7 @@ class Gathering:
 
     def walk(self, uids: Iterable[Uid], owner: str) -> None:
         heap, nodes, todo = self._directory.heap, self._directory.nodes, list(uids)
+        self._roots.update(todo)
         while todo:
             uid = todo.pop()
             if uid in self.owners:
@@ -135,6 +138,18 @@ class Gathering:
                 self.names = self.names.union(record.names)
                 # What an object that cannot travel could touch may have been dropped since.
                 todo += record.children if record.outline is None else filter(nodes.__contains__, record.children)
+
+    def windows(self) -> dict[Uid, Spans]:
+        """The kernel's large arrays that the code can see only through views, and what those show."""
+        scanned, found = self.scan.records, dict[Uid, Spans]()
+        records = [scanned.get(uid) or self._directory.nodes[uid].record for uid in self.owners]
+        for record in records if not self.names.behind_views else ():
+            for uid, spans in record.windows.items():
+                found.setdefault(uid, []).extend(spans)
+        for record in records if found else ():
+            for uid in (found.keys() & record.children) - record.windows.keys():
+                del found[uid]
+        return {uid: found[uid] for uid in found.keys() - self._roots if uid in scanned and scanned[uid].memory}
 
     def _name_definition(self, value: Any, record: Record) -> None:
         """pickle, and so multiprocessing, expect to find a class or a function under its own name."""

@@ -46,13 +46,13 @@ class Entry:
 class Heap:
     """The kernel's heap is weak where Python allows, so that `del` frees memory. A shell's holds until it is told."""
 
-    def __init__(self, namespace: dict[str, Any], stand_in: Callable[[Record], Any], *, weak: bool) -> None:
+    def __init__(self, namespace: dict[str, Any], stand_in: Callable[[Record], Any], *, in_kernel: bool) -> None:
         self.namespace = namespace
         self.stand_in = stand_in
         self.entries: dict[Uid, Entry] = {}
         self.by_id: dict[int, Entry] = {}
         self._busy = threading.local()
-        self._weak = weak
+        self.in_kernel = in_kernel
         self._uids = itertools.count(secrets.randbits(62))
 
     @contextlib.contextmanager
@@ -91,7 +91,7 @@ class Heap:
 
     def add(self, value: Any, uid: Uid | None = None, *, findable: bool = True) -> Entry:
         entry = Entry(next(self._uids) if uid is None else uid, id(value))
-        if self._weak and type(value).__weakrefoffset__:
+        if self.in_kernel and type(value).__weakrefoffset__:
             entry.weak = weakref.ref(value)
         else:
             entry.held = value

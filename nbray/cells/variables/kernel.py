@@ -11,7 +11,7 @@ from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
 from nbray.cells.variables import attachments, figures, libraries, namespace, proxies, streams
-from nbray.cells.variables.ambient import may_leave
+from nbray.cells.variables.ambient import leave_streams, may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
@@ -26,6 +26,7 @@ from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.reach import reach
 from nbray.cells.variables.reducers import is_array
+from nbray.cells.variables.repeats import repeats
 from nbray.cells.variables.tickets import Ticket
 
 _REST = 100
@@ -37,7 +38,7 @@ class KernelVariables:
 
     def __init__(self, ipython: Any, transport: Transport) -> None:
         self._ipython, self._transport = ipython, transport
-        self._heap = Heap(ipython.user_ns, lambda record: proxies.stand_in(record, self._call), weak=True)
+        self._heap = Heap(ipython.user_ns, lambda record: proxies.stand_in(record, self._call), in_kernel=True)
         self._directory = Directory(self._heap)
         self._arrivals = Arrivals(ipython, self._directory, transport)
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
@@ -48,6 +49,7 @@ class KernelVariables:
         self._last_source = ""
         self._collect_at = 0.0
         self._placeholders = 0
+        repeats.note(in_kernel=True)
 
     def awaited(self, source: str, also: Iterable[str] = ()) -> list[Ticket]:
         """The jobs that bind a name which this cell, local or remote, reads. Wait for them and `receive` them first."""
@@ -79,21 +81,31 @@ class KernelVariables:
             found = local_reach(self._ipython, self._heap, of_cell(source, inspecting=False))
             if not self._arrivals.fetch_all(found.proxies, outcome):
                 break
-        for name in self._resized(source):  # Even a weak reference stops it.
+        for name in self._resized(source, local=True):  # Even a weak reference stops it.
             self._heap.drop([entry.uid] if (entry := self._heap.find(self._ipython.user_ns[name])) else ())
+        repeats.restore()
         return outcome
 
     def after_local_cell(self) -> None:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
         source, self._last_source = self._last_source, ""
+        repeats.note(in_kernel=True)
         if self._launches and streams.SEEDING.search(source):
             self._launches = 0
         deleting = "del" in source or "reset" in source
         # Other copies stay until the next update: the cell may have made the same content again.
-        if self._collect(now=deleting) or deleting:
+        mortal = set(self._directory.mortal)
+        if self._collect(now=deleting or bool(mortal)) or deleting:
             for shell in list(self._directory.released):
                 if not self._exchange.jobs(shell):
-                    self._transport.tell(shell, Release(self._directory.release(shell)))
+                    self._release(shell, mortal)
+
+    def _release(self, shell: str, mortal: set[Uid]) -> None:
+        release = Release(self._directory.release(shell))
+        if mortal.isdisjoint(release.uids):
+            self._transport.tell(shell, release)
+        else:  # What a `__del__` prints belongs under this cell.
+            self._transport.ask(shell, release)
 
     def _collect(self, *, now: bool = False) -> bool:
         started, placeholders = time.perf_counter(), len(self._arrivals.placeholders)
@@ -125,7 +137,7 @@ class KernelVariables:
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
         gathering = Gathering(self._ipython, self._directory, shell)
-        unshared = [name for name in self._resized(source) if job is None]
+        unshared = self._resized(source, local=False) if job is None else []
         with libraries.freezing_frames(job is not None):
             gathering.read(names, attached=self._attached(source, env))
         could_plot = job is None and (
@@ -143,19 +155,21 @@ class KernelVariables:
         ticket.names = gathering.names
         ticket.roots = {name: value.uid for group, value in gathering.bindings if type(value) is Link for name in group}
         with self._undone_on_error(ticket):
-            update = self._exchange.update(ticket, gathering, values, list(env))
+            windows = gathering.windows() if job is None else {}  # The next job counts on what this one was sent.
+            update = self._exchange.update(ticket, gathering, values, list(env), windows=windows)
             shown = list(plots) if could_plot and figures.are_shared() else None
             ticket.request = update._replace(
                 unshared=unshared, figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
             )
             if job is not None:
-                ticket.request = ticket.request._replace(launch=self._launch())
+                takes_stream = gathering.names.draws and not streams.SETS_SEED.search(source) and leave_streams()
+                ticket.request = ticket.request._replace(launch=0 if takes_stream else self._launch())
                 self._exchange.peers[shell].ambient.forget_all()
         return ticket
 
     def _launch(self) -> int:
         self._launches += 1
-        return self._launches - 1
+        return self._launches
 
     def read_history(self) -> None:
         """Note what local cells have imported and assigned. Call it before a remote cell's entry loses its magic."""
@@ -179,11 +193,12 @@ class KernelVariables:
             if self._transport.private or may_leave(name.rpartition(":")[2], source, env)
         ]
 
-    def _resized(self, source: str) -> list[str]:
-        """The arrays that the cell resizes and that nothing else refers to, which is when numpy allows it."""
+    def _resized(self, source: str, *, local: bool) -> list[str]:
+        """The arrays that the cell resizes, where numpy would allow it but for the heap's reference."""
         names = set(re.findall(r"(?<![\w.])(\w+)\.resize\(", source)) if ".resize(" in source else ()
         user_ns = self._ipython.user_ns
-        return [name for name in names if is_array(user_ns.get(name)) and sys.getrefcount(user_ns[name]) == 2]
+        arrays = [name for name in names if is_array(user_ns.get(name))]
+        return [name for name in arrays if sys.getrefcount(user_ns[name]) == 2 or (local and "refcheck" in source)]
 
     @contextlib.contextmanager
     def _undone_on_error(self, ticket: Ticket) -> Iterator[None]:
@@ -220,6 +235,7 @@ class KernelVariables:
         if ticket.fetch and ticket.job is None:  # Also those that were remote already.
             self._arrivals.fetch_all([self._ipython.user_ns.get(name) for name in ticket.fetch], ticket.outcome)
         outcome, ticket.outcome = ticket.outcome, Outcome()
+        repeats.restore()
         return outcome
 
     def _finish(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:

@@ -5,13 +5,13 @@ Also the vocabulary that the other reducers share.
 
 import contextlib
 import copyreg
-import operator
-import random
 import struct
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
+
+from nbray.cells.variables import sets
 
 
 class Reduction(NamedTuple):
@@ -36,7 +36,6 @@ class CannotPatchError(TypeError):
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 IMMUTABLE_BASES: tuple[type, ...] = (tuple, frozenset, int, float, complex, str, bytes)
 _BASES: tuple[type, ...] = (OrderedDict, defaultdict, deque, dict, list, set, bytearray, *IMMUTABLE_BASES, object)
-_SMALL_SET, _SET_TRIES = 64, 150
 _POINTER = struct.calcsize("P")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -44,6 +43,18 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 def is_static(cls: type) -> bool:
     """Whether it is a type written in C that Python code cannot change."""
     return not cls.__flags__ & _HEAP_TYPE or bool(cls.__flags__ & _IMMUTABLE_TYPE)
+
+
+def member(cls: type, name: str) -> Any:
+    """What the class or a base defines, or None. `getattr` would run a descriptor's or a metaclass's code."""
+    for owner in cls.__mro__:
+        if name in owner.__dict__:
+            return owner.__dict__[name]
+    return None
+
+
+def has(cls: type, name: str) -> bool:
+    return member(cls, name) is not None
 
 
 def base_of(cls: type) -> type | None:
@@ -67,7 +78,7 @@ def _own_slots(cls: type) -> list[MemberDescriptorType]:
 
 
 def _slots(cls: type) -> dict[str, MemberDescriptorType]:
-    if not hasattr(cls, "__slots__"):
+    if not has(cls, "__slots__"):
         return {}
     return {slot.__name__: slot for owner in reversed(cls.__mro__) for slot in _own_slots(owner)}
 
@@ -119,7 +130,11 @@ def get_content(value: Any, base: Any) -> Any:
     if base in (int, float, complex, str, bytes):
         return base.__getnewargs__(value)
     items = list(base.__iter__(value))
-    return (items, value.maxlen) if base is deque else items
+    if base is deque:
+        return items, value.maxlen
+    if base is list:
+        return items, _room(value)
+    return (items, sets.plan_of(value)) if base is set else items
 
 
 def set_content(value: Any, content: Any) -> None:
@@ -127,8 +142,10 @@ def set_content(value: Any, content: Any) -> None:
     if base is deque:
         deque.__init__(value, *content)
     elif base is set:
-        _refill_set(value, content)
-    elif base in (list, bytearray):
+        sets.refill(value, *content)
+    elif base is list:
+        _refill_list(value, *content)
+    elif base is bytearray:
         base.__setitem__(value, slice(None), content)
     elif issubclass(base, dict):
         if base is defaultdict:
@@ -141,18 +158,19 @@ def set_content(value: Any, content: Any) -> None:
             dict.update(value, content)
 
 
-def _refill_set(value: set[Any], items: list[Any]) -> None:
-    """A set's order depends on its history. For a small one, look for a history that gives the other side's order."""
-    if len(items) <= _SMALL_SET:
-        shuffled, chance = list(items), random.Random(0)
-        for _ in range(_SET_TRIES):
-            # A set that is given a dictionary sizes its table at once, as a literal does.
-            for source in (shuffled, dict.fromkeys(shuffled)):
-                set.__init__(value, source)
-                if all(map(operator.is_, set.__iter__(value), items)):
-                    return
-            chance.shuffle(shuffled)
-    set.__init__(value, items)
+def _refill_list(value: list[Any], items: list[Any], room: int) -> None:
+    """With as much room to grow as the original has, which shows in `sys.getsizeof`."""
+    if _room(value) != room:
+        list.__init__(value, [None] * room)
+    list.__setitem__(value, slice(None), items)
+
+
+def _room(value: list[Any]) -> int:
+    return (list.__sizeof__(value) - type(value).__basicsize__) // _POINTER
+
+
+def make_list(room: int) -> list[Any]:
+    return [None] * room
 
 
 def reduce_raw(value: Any, base: Any) -> Reduction:
@@ -162,9 +180,17 @@ def reduce_raw(value: Any, base: Any) -> Reduction:
         return Reduction(make_raw, (cls, base, *args), (cls, *get_attributes(value), None), setter=set_raw)
     attributes, slots = get_attributes(value)
     state = (cls, attributes, slots, content)
-    if type(cls.__hash__) is FunctionType:
+    if cls is list:
+        return Reduction(make_list, (_room(value),), state, setter=set_raw)
+    if type(member(cls, "__hash__")) is FunctionType:
         return Reduction(make_hashable, (cls, base, _atoms(attributes), _atoms(slots)), state, setter=set_raw)
     return Reduction(make_raw, (cls, base), state, setter=set_raw)
+
+
+def reduce_immutable(value: Any, base: Any) -> Reduction:
+    """An instance of a notebook's subclass of a date, a duration or a decimal."""
+    cls, args = type(value), base.__reduce__(value)[1]
+    return Reduction(make_raw, (cls, base, *args), (cls, *get_attributes(value), None), setter=set_raw)
 
 
 def _atoms(attributes: dict[str, Any] | None) -> dict[str, Any]:
@@ -198,7 +224,7 @@ def set_raw(value: Any, state: tuple[Any, ...]) -> None:
     set_attributes(value, attributes, slots)
 
 
-_ERROR_FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
+_ERROR_FIELDS = ("args", "__cause__", "__context__", "__traceback__", "__suppress_context__")
 
 
 def _builtin_error(cls: type) -> Any:
@@ -265,7 +291,7 @@ def fill(value: Any, state: Any, items: Any, pairs: Any, setter: Any) -> None:
         return
     if setter is not None:
         setter(value, state)
-    elif hasattr(type(value), "__setstate__"):
+    elif has(type(value), "__setstate__"):
         value.__setstate__(state)
     else:
         set_plainly(value, state)

@@ -117,6 +117,22 @@ def set_labelled(value: Any, state: tuple[dict[str, Any], bool | None]) -> None:
     set_attributes(value, attributes)
 
 
+def _is_index(value: Any) -> bool:
+    return issubclass(type(value), getattr(sys.modules.get("pandas"), "Index", ()))
+
+
+def has_hash_table(value: Any) -> bool:
+    """Whether it is an index that has built one, and is small enough for the other side to do so unasked."""
+    engine = value._cache.get("_engine") if _is_index(value) else None
+    return getattr(engine, "is_mapping_populated", False) and len(value) < _BULKY
+
+
+def build_hash_table(index: Any) -> None:
+    if _is_index(index) and not has_hash_table(index):
+        index._cache.pop("_engine", None)
+        index._engine.is_unique  # noqa: B018  A new engine builds the table to answer.
+
+
 # matplotlib
 
 
@@ -288,7 +304,26 @@ def _graph_leaves(value: Any) -> list[Any]:
     return [step.variable for step in steps if hasattr(step, "variable")] + [value._base, value.untyped_storage()]
 
 
-PARTS = (_reduce_block, _reduce_manager)
+# IPython. Each side has its own shell, with its own parts.
+
+
+def of_ipython(*path: str) -> Any:
+    found = sys.modules["IPython"].get_ipython()
+    for step in path:
+        found = found[step] if isinstance(found, dict) else getattr(found, step)
+    return found
+
+
+def _reduce_part_of_ipython(part: Any) -> Reduction | str:
+    paths = [(), ("display_formatter",), ("magics_manager",), ("alias_manager",), ("events",)]
+    paths += [("display_formatter", "formatters", kind) for kind in of_ipython("display_formatter", "formatters")]
+    path = next((path for path in paths if of_ipython(*path) is part), None)
+    return stays(part) if path is None else Reduction(of_ipython, path)
+
+
+_OF_IPYTHON = ("InteractiveShell", "DisplayFormatter", "BaseFormatter", "MagicsManager", "AliasManager", "EventManager")
+
+PARTS = (_reduce_block, _reduce_manager, _reduce_part_of_ipython)
 """These reduce objects that are never changed but through their owner, whatever else refers to them."""
 
 _REDUCERS: dict[str, Reducer] = {
@@ -304,6 +339,7 @@ _REDUCERS: dict[str, Reducer] = {
     "matplotlib.TransformNode": _reduce_transform,
     "torch.UntypedStorage": _reduce_storage,
     "torch.Tensor": _reduce_tensor,
+    **{f"IPython.{name}": _reduce_part_of_ipython for name in _OF_IPYTHON},
     **dict.fromkeys(("ipywidgets.Widget", "tqdm.tqdm", "logging.Handler", "multiprocessing.Connection"), stays),
 }
 
@@ -316,7 +352,7 @@ def reducer_for(cls: type) -> Reducer | None:
 def size_test_for(cls: type) -> Callable[[Any], bool] | None:
     """Tells if an object deserves a uid even as a private part, so that it is not sent again with its owner."""
     names = lineage(cls)
-    if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage", "pandas.Index"}):
+    if not names.isdisjoint({"torch.Tensor", "torch.UntypedStorage", "pandas.Index", "numpy.memmap"}):
         return lambda value: True
     if "numpy.ndarray" in names:
         return lambda array: bool(array.nbytes >= _BULKY)

@@ -2,39 +2,20 @@
 
 import array
 import gc
-import io
-import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.variables import layout, reducers
+from nbray.cells.variables.bodies import NAMESPACE, Reader
 from nbray.cells.variables.definitions import is_dynamic, lookup
 from nbray.cells.variables.heap import Entry, Heap, ancestors
-from nbray.cells.variables.importing import import_quietly
-from nbray.cells.variables.layout import CannotPatchError
-from nbray.cells.variables.memory import Borrowing, MissingChunkError
-from nbray.cells.variables.messages import Body, Link, Record, Uid, Value
+from nbray.cells.variables.layout import CannotPatchError, has
+from nbray.cells.variables.memory import Borrowing, MissingChunkError, completed
+from nbray.cells.variables.messages import Interned, Link, Record, Uid, Value
 from nbray.cells.variables.reducers import Kind
-from nbray.cells.variables.scan import NAMESPACE, Scan
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, load: "Load", body: Body) -> None:
-        # Copies, since the buffers may be pages of the object store.
-        super().__init__(io.BytesIO(body.data), buffers=[bytearray(buffer) for buffer in body.buffers])
-        self._load, self._passengers = load, body.passengers
-        self.lenient = False
-
-    def persistent_load(self, link: Any) -> Any:
-        if type(link) is int:
-            return self._load.object(link, lenient=self.lenient)
-        return lookup(*link.split(" ")) if type(link) is str else self._passengers[link[0]]
-
-    def find_class(self, module: str, name: str) -> Any:
-        import_quietly(module)
-        return super().find_class(module, name)
+from nbray.cells.variables.scan import Scan
 
 
 class Load:
@@ -62,7 +43,7 @@ class Load:
                     self._walk(uid)
             self._settle()
 
-    def object(self, uid: Uid, *, lenient: bool = False) -> Any:
+    def object(self, uid: Uid, lenient: bool = False) -> Any:
         if uid == NAMESPACE:
             return self.heap.namespace
         if uid in self.failed:
@@ -79,10 +60,12 @@ class Load:
     def value(self, value: Value) -> Any:
         if type(value) is Link:
             return self.object(value.uid)
+        if type(value) is Interned:
+            return sys.intern(value.text)
         if type(value) is not Record:
             return value
         assert value.body is not None
-        maker, args = _Unpickler(self, value.body).load()
+        maker, args = Reader(value.body, self.object).load()
         return maker(*args)
 
     def stand_in(self, record: Record) -> Any:
@@ -129,13 +112,13 @@ class Load:
             return
         self._filling.add(uid)
         try:
-            unpickler = _Unpickler(self, record.body)
+            unpickler = Reader(record.body, self.object)
             maker, args = unpickler.load()
             if uid not in self._old:
                 self._adopt(uid, maker(*args), maker)
             yield from record.children
             value = self._old[uid] if uid in self._old else self.objects[uid]
-            unpickler.lenient = self._lenient and (
+            unpickler.resolver.lenient = self._lenient and (
                 type(value).__module__ in ("builtins", "collections") or is_dynamic(type(value))
             )
             state = unpickler.load()
@@ -188,7 +171,10 @@ class Load:
         for old, new in self.replaced:
             replace(old, new, spare=(self.objects, self._old))
         self._old.clear()
-        scan = Scan(self.heap, {uid: record.memory.hashes for uid, record in self.records.items() if record.memory})
+        hashes = {uid: record.memory.hashes for uid, record in self.records.items() if record.memory}
+        for uid in hashes.keys() & self.heap.entries.keys() if self.heap.in_kernel else ():
+            hashes[uid] = completed(hashes[uid], self.heap.entries[uid].hashes)
+        scan = Scan(self.heap, hashes)
         for uid, sent in self.records.items():
             if sent.body is not None and uid not in self.failed:
                 seen, entry = scan.record(uid), self.heap.entries[uid]
@@ -209,7 +195,7 @@ def _reset(entry: Entry, record: Record, maker: Any, args: tuple[Any, ...], stat
             state[0] is not None and _same_arguments(value, args)
         ):
             raise CannotPatchError("its type offers no way to change it")
-        if hasattr(type(value), "__setstate__") or state[0] is not None:
+        if has(type(value), "__setstate__") or state[0] is not None:
             layout.set_attributes(value, None)
         return
     fresh = maker(*args)
@@ -235,15 +221,19 @@ def _same_arguments(value: Any, args: tuple[Any, ...]) -> bool:
 
 def replace(old: Any, new: Any, spare: tuple[Any, ...] = ()) -> None:
     """Point every list, dictionary, closure and instance at `new`. A last resort: it searches the whole process."""
-    for holder in gc.get_referrers(old):
-        if any(holder is kept for kept in spare) or isinstance(holder, Entry):
-            continue
-        if isinstance(holder, list):
-            holder[:] = [new if item is old else item for item in holder]
-        elif isinstance(holder, types.CellType):
-            holder.cell_contents = new
-        elif (members := holder if isinstance(holder, dict) else layout.dict_of(holder)) is not None:
-            members.update({key: new for key, item in members.items() if item is old})
+    spared = set(map(id, spare))
+    for holder in gc.get_referrers(old):  # No closure here: its cell for `old` would be among them.
+        if id(holder) not in spared and not isinstance(holder, Entry):
+            _repoint(holder, old, new)
+
+
+def _repoint(holder: Any, old: Any, new: Any) -> None:
+    if isinstance(holder, list):
+        holder[:] = [new if item is old else item for item in holder]
+    elif isinstance(holder, types.CellType):
+        holder.cell_contents = new
+    elif (members := holder if isinstance(holder, dict) else layout.dict_of(holder)) is not None:
+        members.update({key: new for key, item in members.items() if item is old})
 
 
 def still_held(replaced: list[tuple[Any, Any]]) -> list[Any]:

@@ -8,7 +8,7 @@ from xxhash import xxh3_128_digest
 
 from nbray.cells.variables import reducers
 from nbray.cells.variables.heap import Heap
-from nbray.cells.variables.messages import Memory, Record, Uid
+from nbray.cells.variables.messages import ABSENT, Memory, Record, Spans, Uid
 from nbray.wire.chunks import CHUNK_SIZE
 
 
@@ -20,10 +20,32 @@ def _chunk(data: memoryview, index: int, count: int = 1) -> memoryview:
     return data[index * CHUNK_SIZE : (index + count) * CHUNK_SIZE]
 
 
-def whole(data: memoryview, hashes: list[bytes] | None = None) -> Memory:
-    if hashes is None:
-        hashes = [xxh3_128_digest(data[start : start + CHUNK_SIZE]) for start in range(0, len(data), CHUNK_SIZE)]
+def whole(data: memoryview, previous: list[bytes]) -> Memory:
+    """All of it, but for the chunks that were absent before."""
+    count = -(-len(data) // CHUNK_SIZE)
+    absent = [old == ABSENT for old in previous] if len(previous) == count else [False] * count
+    hashes = [ABSENT if skip else xxh3_128_digest(_chunk(data, index)) for index, skip in enumerate(absent)]
     return Memory(hashes, {0: PickleBuffer(data)})
+
+
+def within(record: Record, spans: Spans, previous: list[bytes]) -> Record:
+    """For a receiver that needs only these spans. It keeps the other chunks only if its copy of them is up to date."""
+    assert record.memory is not None
+    hashes = record.memory.hashes
+    kept = [new if new == old else ABSENT for new, old in zip(hashes, _aligned(previous, hashes), strict=True)]
+    for start, stop in spans:
+        shown = slice(start // CHUNK_SIZE, -(-stop // CHUNK_SIZE))
+        kept[shown] = hashes[shown]
+    return record._replace(memory=record.memory._replace(hashes=kept))
+
+
+def completed(hashes: list[bytes], previous: list[bytes]) -> list[bytes]:
+    """Of the kernel's array, once it has taken the changes to a copy that lacks some chunks."""
+    return [new or old for new, old in zip(hashes, _aligned(previous, hashes), strict=True)]
+
+
+def _aligned(previous: list[bytes], hashes: list[bytes]) -> list[bytes]:
+    return previous if len(previous) == len(hashes) else [ABSENT] * len(hashes)
 
 
 def without(record: Record, known: Container[bytes], previous: list[bytes]) -> Record:
@@ -31,11 +53,10 @@ def without(record: Record, known: Container[bytes], previous: list[bytes]) -> R
     if record.memory is None:
         return record
     hashes, data = record.memory.hashes, memoryview(record.memory.runs[0])
-    if len(previous) != len(hashes):
-        previous = [b""] * len(hashes)
     runs, index = {}, 0
     for needed, group in itertools.groupby(
-        new != old and new not in known for new, old in zip(hashes, previous, strict=True)
+        new not in (old, ABSENT) and new not in known
+        for new, old in zip(hashes, _aligned(previous, hashes), strict=True)
     ):
         count = len(list(group))
         if needed:
@@ -62,7 +83,7 @@ class Borrowing:
             covered.update(index for index, old in enumerate(entry.hashes) if old == memory.hashes[index])
         for first, run in memory.runs.items():
             covered.update(range(first, first - (-memoryview(run).nbytes // CHUNK_SIZE)))
-        return [index for index in range(len(memory.hashes)) if index not in covered]
+        return [index for index, digest in enumerate(memory.hashes) if digest != ABSENT and index not in covered]
 
     def _find(self, wanted: set[bytes], overwritten: set[Uid]) -> None:
         for entry in self._heap.entries.values():

@@ -13,11 +13,17 @@ RESULT = "_"
 """Stands for the cell's last expression among the names of variables."""
 
 
+ABSENT = b""
+
+Spans = list[tuple[int, int]]
+"""Ranges of an array's bytes."""
+
+
 class Memory(NamedTuple):
     """The bytes of a large array."""
 
     hashes: list[bytes]
-    """One for each chunk."""
+    """One for each chunk. `ABSENT` for one that the copy does without, since no view of it there shows it."""
     runs: dict[int, PickleBuffer]
     """Consecutive chunks, by the first one's index. The receiver already has the chunks that are left out."""
 
@@ -42,8 +48,10 @@ class Outline(NamedTuple):
     qualname: str
     doc: str | None
     methods: tuple[str, ...]
-    spent: bool
+    spent: bool = False
     """A closed file or a finished generator, which nobody would miss."""
+    finalized: bool = False
+    """Whether the notebook has given it a `__del__`."""
 
 
 class Record(NamedTuple):
@@ -61,6 +69,8 @@ class Record(NamedTuple):
     memory: Memory | None = None
     outline: Outline | None = None
     definition: bool = False
+    windows: dict[Uid, Spans] = {}  # noqa: RUF012
+    """The children that it only has views of, and what those show."""
 
     def summary(self) -> "Record":
         return self._replace(body=None, memory=self.memory and Memory(self.memory.hashes, {}))
@@ -78,7 +88,13 @@ class Link(NamedTuple):
     uid: Uid
 
 
-Value = Link | Record | int | float | complex | str | bytes | None
+class Interned(NamedTuple):
+    """A string that has to be the receiver's interned one, for `a is "word"`."""
+
+    text: str
+
+
+Value = Link | Record | Interned | int | float | complex | str | bytes | None
 """A small atom as itself, anything else without an identity as a record, and the rest as a link."""
 
 Bindings = list[tuple[list[str], Value]]
@@ -109,6 +125,7 @@ class Update(NamedTuple):
     assigns: Sequence[str]
     imports: Sequence[str]
     released: Sequence[Uid] = ()
+    traces: Any = None
     unshared: Sequence[str] = ()
     """Arrays that the cell resizes, which numpy refuses while the heap refers to them. They come back as new."""
     figures: Sequence[int] | None = None
@@ -117,7 +134,7 @@ class Update(NamedTuple):
     keep: Sequence[str] = ()
     job: bool = False
     launch: int = 0
-    """How many jobs and sweeps have left since the notebook last set a seed."""
+    """Tells its random streams from the notebook's, and from those of other jobs and sweeps. With 0 it has no own."""
     behind: "Behind | None" = None
 
 
@@ -146,6 +163,7 @@ class Report(NamedTuple):
     applied: bool = True
     """False if the update was not taken in, and no code ran."""
     ambient: Any = None
+    traces: Any = None
     reloaded: Sequence[str] = ()
     figures: Sequence[int] | None = None
     """The numbers of pyplot's open figures, which follow the result among the values."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from nbray.cells.own_modules import is_users
 from nbray.cells.variables.definitions import is_dynamic, is_importable_module, is_native, lookup, static_type
-from nbray.cells.variables.layout import Reduction, dict_of
+from nbray.cells.variables.layout import Reduction, dict_of, has
 
 _OF_SYS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "path", "modules", "argv", "meta_path")
 _indexes: dict[str, tuple[int, dict[int, str]]] = {}
@@ -32,7 +32,7 @@ def origin(value: Any) -> Reduction | None:
         module = sys.modules.get(name)
         if is_importable_module(module) and vars(module) is value:
             return Reduction(lookup, (name, "__dict__"))
-    if cls in (list, dict) or hasattr(cls, "flush"):
+    if cls in (list, dict) or has(cls, "flush"):
         for name in _OF_SYS:
             if getattr(sys, name, None) is value:
                 return Reduction(lookup, ("sys", name))

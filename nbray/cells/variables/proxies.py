@@ -209,7 +209,10 @@ def _outline(cls: Any) -> Outline:
         )
     ]
     doc = cls.__doc__ if isinstance(cls.__doc__, str) else None
-    return Outline(cls.__module__, cls.__qualname__, doc, tuple(sorted({*methods, "__repr__", "__str__"})), False)
+    finalized = getattr(members.get("__del__"), "__module__", None) == "__main__"
+    return Outline(
+        cls.__module__, cls.__qualname__, doc, tuple(sorted({*methods, "__repr__", "__str__"})), finalized=finalized
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -231,5 +234,5 @@ def _stand_in_class(outline: Outline) -> type[StandIn]:
 def stand_in(record: Record, forward: Forward) -> StandIn:
     """Without an outline, the object could travel but this process cannot load it, and nothing is known of its type."""
     module, _, qualname = record.type.partition(":")
-    known = record.outline or Outline(module, qualname, None, tuple(sorted(_PROTOCOLS)), False)
+    known = record.outline or Outline(module, qualname, None, tuple(sorted(_PROTOCOLS)))
     return _stand_in_class(known._replace(spent=False))(record, forward)

@@ -4,11 +4,13 @@ import collections
 import contextlib
 import copyreg
 import datetime
+import decimal
 import enum
 import functools
 import gc
 import io
 import pickle
+import re
 import sys
 import types
 import typing
@@ -20,7 +22,7 @@ from typing import Any
 from nbray.cells.own_modules import is_users
 from nbray.cells.variables import caches, definitions, layout, libraries
 from nbray.cells.variables.definitions import is_dynamic, is_importable, lookup
-from nbray.cells.variables.layout import CannotTravelError, Reduction, is_static, stays
+from nbray.cells.variables.layout import CannotTravelError, Reduction, has, is_static, member, stays
 from nbray.cells.variables.origins import origin
 from nbray.cells.variables.proxies import Proxy, forwarder
 
@@ -45,6 +47,7 @@ _HOOKS = frozenset(
 )
 _NOT_SIMPLE = _HOOKS | {"__slots__", "__getattr__", "__getattribute__", "__del__", "__class__"}
 _BYPASSED = (collections.Counter, enum.Enum, enum.Flag, enum.StrEnum)
+_IMMUTABLE_NATIVES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
 _PASSENGERS = frozenset({"nbray.ObjectRef", "nbray.ActorHandle"})
 _LEAVES = frozenset(
     {
@@ -137,10 +140,6 @@ def same(value: Any) -> Any:
     return value
 
 
-def current_ipython() -> Any:
-    return sys.modules["IPython"].get_ipython()
-
-
 _VALUES: dict[type, libraries.Reducer] = {
     types.CodeType: definitions.reduce_code,
     types.MethodType: _reduce_method,
@@ -208,6 +207,14 @@ def traits_of(cls: type) -> Traits:
     return traits
 
 
+class TraitsTable(dict[type, Traits]):
+    """Remembers those of the notebook's classes too, so it is only for a moment in which they cannot change."""
+
+    def __missing__(self, cls: type) -> Traits:
+        traits = self[cls] = traits_of(cls)
+        return traits
+
+
 def _work_out(cls: type) -> Traits:
     by_protocol = layout.reduce_by_protocol
     if issubclass(cls, Proxy):
@@ -230,16 +237,18 @@ def _work_out(cls: type) -> Traits:
         if "numpy.void" in names:
             return Traits(Kind.VALUE, arrays.reduce_row)
         return Traits(Kind.OBJECT, functools.partial(arrays.reduce_array, with_memory=True), dynamic)
-    if "IPython.InteractiveShell" in names:
-        return Traits(Kind.VALUE, lambda shell: Reduction(current_ipython, ()))
     if layout.is_plain_error(cls):
         return Traits(Kind.OBJECT, layout.reduce_error, dynamic)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO):
         return Traits(Kind.OBJECT, stays, dynamic)
+    if dynamic and (native := next((owner for owner in cls.__mro__ if owner in _IMMUTABLE_NATIVES), None)):
+        return Traits(Kind.OBJECT, functools.partial(layout.reduce_immutable, base=native), dynamic)
+    if cls is re.Pattern:  # Immutable, but a match is asked for its `re`.
+        return Traits(Kind.OBJECT, by_protocol, opaque=True)
     if base is tuple and "_fields" in vars(cls) and cls.__base__ is tuple and not cls.__dictoffset__:
         return Traits(Kind.SIMPLE, functools.partial(layout.reduce_raw, base=base), dynamic)
     if base is not None and _has_only_bypassed_hooks(cls):
-        if hasattr(cls, "__del__"):  # Each copy would run it.
+        if has(cls, "__del__"):  # Each copy would run it.
             return Traits(Kind.OBJECT, stays, dynamic)
         simple = dynamic and base is object and all(_NOT_SIMPLE.isdisjoint(vars(owner)) for owner in cls.__mro__[:-1])
         guarded = (
@@ -253,9 +262,11 @@ def _work_out(cls: type) -> Traits:
             dynamic,
             guarded=guarded,
         )
-    if issubclass(cls, enum.Enum) or (base is None and not dynamic and cls.__hash__ not in (None, object.__hash__)):
+    if issubclass(cls, enum.Enum) or (
+        base is None and not dynamic and member(cls, "__hash__") not in (None, object.__hash__)
+    ):
         return Traits(Kind.VALUE, by_protocol, dynamic)
-    if base is None and hasattr(cls, "__next__") and not issubclass(cls, io.IOBase):
+    if base is None and has(cls, "__next__") and not issubclass(cls, io.IOBase):
         return Traits(Kind.OBJECT, _reduce_iterator if cls.__name__ in _SIMPLE_ITERATORS else stays, opaque=True)
     return Traits(Kind.OBJECT, by_protocol, dynamic, opaque=base is None)
 
@@ -267,7 +278,7 @@ def is_array(value: Any) -> bool:
 
 def reduce(value: Any, traits: Traits, *, linked: bool) -> Reduction:
     """Take an object apart, or raise. `linked` says that it has a uid, and that its memory travels beside it."""
-    if linked and traits.opaque and hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
+    if linked and traits.opaque and has(type(value), "__next__") and not isinstance(value, io.IOBase):
         raise CannotTravelError("an iterator cannot be moved forward in place")
     if linked and is_array(value):
         from nbray.cells.variables import arrays
@@ -276,7 +287,7 @@ def reduce(value: Any, traits: Traits, *, linked: bool) -> Reduction:
     else:
         found = traits.reducer(value)
     if isinstance(found, Reduction):
-        if found.setter is None and hasattr(type(value), "__getattr__") and not hasattr(type(value), "__setstate__"):
+        if found.setter is None and has(type(value), "__getattr__") and not has(type(value), "__setstate__"):
             return found._replace(setter=layout.set_plainly)  # Pickle would ask the empty object for `__setstate__`.
         return found
     module = pickle.whichmodule(value, found)  # type: ignore[attr-defined]
@@ -316,6 +327,22 @@ def is_resource(value: Any, depth: int = 4) -> bool:
             return True
         _travelling.add(cls)
     return False
+
+
+def writes_to_file(value: Any) -> bool:
+    if not is_array(value):
+        return False
+    from nbray.cells.variables import arrays
+
+    return arrays.writes_to_file(value)
+
+
+def span_of(value: Any, reduction: Reduction) -> tuple[Any, int, int] | None:
+    if not is_array(value):
+        return None
+    from nbray.cells.variables import arrays
+
+    return arrays.span_of(reduction)
 
 
 def is_mutable(value: Any) -> bool:

@@ -12,6 +12,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from nbray.cells.variables.repeats import repeats
+
 MACHINE = re.compile(
     r"(PATH|HOME|USER|PWD|OLDPWD|TMPDIR|TERM|CLICOLOR.*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHON(PATH|HOME)|VIRTUAL_ENV"
     r"|.*_VISIBLE_DEVICES|(LD|DYLD|NBRAY|RAY|JPY|PYDEVD|KMP|CONDA)_.*)"
@@ -213,6 +215,7 @@ SETTINGS: dict[str, Setting] = {
     ),
     "random": Setting("random", lambda random: random.getstate(), lambda random, _, state: random.setstate(state)),
     "warnings": Setting("warnings", lambda warnings: warnings.filters, _set_filters, _filters, list),
+    "repeats": Setting("warnings", lambda _: repeats.shown, lambda _, key, shown: setattr(repeats, "shown", shown)),
     "decimal": Setting(
         "decimal",
         _decimal_context,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbray.cells.names import Names
-from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies, streams
+from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies, streams, traces
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
@@ -20,6 +20,7 @@ from nbray.cells.variables.layout import ATOMS
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.repeats import repeats
 from nbray.cells.variables.reporting import Shipment
 from nbray.cells.variables.scan import Scan
 
@@ -57,7 +58,7 @@ class ShellVariables:
         self._namespace: dict[str, Any] = ipython.user_ns
         self._hidden: dict[str, Any] = ipython.user_ns_hidden
         self._own = {name: value for name, value in self._namespace.items() if name not in ("_", "__", "___")}
-        self._heap = Heap(self._namespace, self._stand_in, weak=False)
+        self._heap = Heap(self._namespace, self._stand_in, in_kernel=False)
         self._ambient = ambient.Ambient(private=True, in_kernel=False)
         self._modules = modules.Receiver()
         self._outlines: dict[Uid, Record] = {}
@@ -75,6 +76,7 @@ class ShellVariables:
             ambient.branch_generators((request.launch,))
         if request.figures is not None:
             figures.set_open_figures(dict(zip(request.figures, values, strict=True)))
+        repeats.restore()
 
     def _start(self, update: Update, ask: Ask | None) -> list[Any]:
         run = self._run = _Run(update, ask)
@@ -126,6 +128,8 @@ class ShellVariables:
         run.dropped += load.failed
         bindings = self._bindings(run, update, load)
         values = [load.value(value) for value in update.values]
+        if update.traces:
+            traces.restore(update.traces, self._heap, bindings)
         run.working.update(update.working)
         run.shared |= set(update.working).difference(update.remote_only)
         run.absent.update(update.absent)
@@ -153,6 +157,13 @@ class ShellVariables:
         for uid in uids:
             self._outlines.pop(uid, None)
 
+    def _let_go(self, uids: list[Uid]) -> None:
+        """Between cells, when the namespace still has the last one's variables."""
+        keys = {self._heap.entries[uid].key for uid in uids if uid in self._heap.entries}
+        self._release(uids)
+        for name in [name for name, value in self._namespace.items() if id(value) in keys] if self._run is None else ():
+            del self._namespace[name]
+
     def finish(self, result: Any = None) -> Any:
         """The report for `KernelVariables.receive`. Call it however the cell ended, with interrupts held back.
 
@@ -161,6 +172,7 @@ class ShellVariables:
         run, self._run = self._run, None
         if run is None or not run.applied:
             return Report(next(self._orders), applied=False)
+        repeats.note(in_kernel=False)
         plots = {} if run.update.figures is None else figures.open_figures()
         report = self._report(run, run.working, None, [result, *plots.values()], has_result=True)
         return report._replace(
@@ -246,8 +258,13 @@ class ShellVariables:
             packed,
             dropped,
             ambient=settings,
+            traces=self._traces(run, scan, changes),
             parcel=parcel,
         )
+
+    def _traces(self, run: _Run, scan: Scan, changes: dict[str, Any]) -> traces.Traces | None:
+        older = {name: run.known.get(name) for names, _ in run.update.bindings for name in names if name not in changes}
+        return traces.find(scan.objects, changes, older) if changes or scan.objects else None
 
     def _versions(self, run: _Run, scan: Scan, changed: list[Uid]) -> Any:
         touched = run.working.intersection(run.update.working, changed)
@@ -279,7 +296,7 @@ class ShellVariables:
     def serve(self, question: Any, ask: Ask) -> Any:
         """Answer `Transport.ask` or `tell`. It may run user code, which prints and can be interrupted."""
         if type(question) is Release:
-            return self._release(question.uids)
+            return self._let_go(question.uids)
         if type(question) is Inventory:
             return self._inventory(question)
         if type(question) is Export:
@@ -387,7 +404,7 @@ class ShellVariables:
         scan = Scan(self._heap)
         value = scan.value(result)
         scan.follow([value.uid] if type(value) is Link else ())
-        self._run, self._heap = None, Heap(self._namespace, self._stand_in, weak=False)
+        self._run, self._heap = None, Heap(self._namespace, self._stand_in, in_kernel=False)
         self._outlines.clear()
         for name in self._namespace.keys() - self._own.keys():
             del self._namespace[name]

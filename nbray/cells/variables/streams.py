@@ -12,6 +12,7 @@ Salt = tuple[int, ...]
 
 SEEDING = re.compile(r"seed|default_rng|RandomState|Random\(")
 """After such a cell the launches are counted from zero again, so that running it again repeats what followed."""
+SETS_SEED = re.compile(r"seed\w*\(")
 
 
 def _seed(state: Any, salt: Salt) -> int:

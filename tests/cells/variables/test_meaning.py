@@ -78,6 +78,10 @@ CASES = {
     ),
     "shape set in place": ([NP + "a = b = np.arange(4)", "a.shape = (2, 2)", "b.shape"], "(2, 2)"),
     "resize": ([NP + "a = np.arange(2)", "a.size", "a.resize(3)", "a.tolist()"], "[0, 1, 0]"),
+    "resize of an array with two names": (
+        [NP + "a = b = np.arange(2)", "a.size", "a.resize(3, refcheck=False)", "b.tolist(), a is b"],
+        "([0, 1, 0], True)",
+    ),
     "object array": (
         [
             NP + "k = [1]; a = np.array([k, None, 2], object); v = a[1:]",

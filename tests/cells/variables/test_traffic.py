@@ -30,6 +30,18 @@ def test_only_changed_chunks_travel_in_either_direction(kernel):
     assert kernel.check("print(held[0][2_000_000])") == "3.0"
 
 
+def test_a_small_view_costs_only_the_chunks_that_it_shows(kernel):
+    kernel.check(NP + "big = np.arange(4e6); head = big[:100]; held = {'tail': big[:-9:-1]}")
+    result = kernel.run("%%remote\nhead[1] = held['tail'][0] = -1; print(head.sum())")
+    assert result.text.strip() == "4948.0"
+    assert 1e6 < moved(result, "sent") < 2.2e6
+    assert kernel.check("big[2_000_000] = 0; print(big[1], big[-1], big[3_000_000])") == "-1.0 -1.0 3000000.0"
+    assert moved(kernel.run("%%remote\nhead.sum()"), "sent") < 1e4
+    total = kernel.check("print(big.sum())")
+    assert kernel.check("%%remote --on other\nprint(head.base.sum())") == total
+    assert kernel.check("%%remote\nprint(big.sum(), np.shares_memory(big, head))") == f"{total} True"
+
+
 def test_equal_content_in_a_new_object_does_not_travel(local):
     make = NP + "a = np.random.default_rng(1).random(2_000_000)"
     local.check(make)
@@ -222,8 +234,16 @@ def test_jobs_and_copies_draw_distinct_numbers_that_follow_from_the_seed(local):
         local.check(NP + "import random; np.random.seed(0); random.seed(0); rng = np.random.default_rng(0)")
         local.check(f"%%remote --bg\na = {draw}")
         local.check(f"%%remote --bg\nb = {draw}")
+        local.check(f"meanwhile = {draw}")
         local.check(f"%%remote --each i=range(2) --into c\n(*{draw}, rng.random())")
-        rounds.append(local.check("print(*a, *b, *c[0], *c[1])").split())
+        rounds.append(local.check(f"print(*a, *b, *c[0], *c[1], *meanwhile, *{draw})").split())
     assert rounds[0] == rounds[1]
-    assert len(set(rounds[0])) == 10
+    assert len(set(rounds[0])) == 14
     assert rounds[0][0] == "0.5488135039273248"  # The first job has the plain notebook's numbers.
+
+
+@pytest.mark.parametrize("job", ["n = 1", "np.random.seed(5); n = np.random.rand()", "n = hidden[0]()"])
+def test_a_job_that_is_not_seen_to_use_the_notebook_s_random_stream_leaves_it_alone(local, job):
+    local.check(NP + "np.random.seed(0); hidden = [np.random.rand]")
+    local.check(f"%%remote --bg\n{job}")
+    assert local.check("print(n == (first := np.random.rand()), first)") == "False 0.5488135039273248"

@@ -1,65 +1,20 @@
-"""Which of the notebook's names a cell or a function can read and bind.
-
-The answer may hold too much and never too little. A cell is read from its syntax tree, so that a name which it has
-surely bound already is not counted. A function is read from its bytecode, which is all that is left of it later.
-"""
+"""Reads a cell from its syntax tree, so that a name which it has surely bound already is not counted."""
 
 import ast
-import dis
 import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from types import CodeType
-from typing import NamedTuple
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from nbray.cells.names import clues
+from nbray.cells.names.bytecode import of_inner_code
+from nbray.cells.names.clues import identifiers
+from nbray.cells.names.usage import NOTHING, Names
 
-class Names(NamedTuple):
-    """What some code does to the namespace."""
-
-    reads: frozenset[str] = frozenset()
-    writes: frozenset[str] = frozenset()
-    """Names that it may bind or delete."""
-    binds: frozenset[str] = frozenset()
-    """Names that a cell binds whichever way it goes."""
-    deletes: frozenset[str] = frozenset()
-    """Names that have to exist, although their values do not matter."""
-    imports: frozenset[str] = frozenset()
-    """Dotted names. `from a import b` gives `a.b`, which may be a module."""
-    everything: bool = False
-    """It computes names."""
-    texts: bool = False
-    """It hands a library text that is not a literal, as `df.query(q)` does, so any string may name variables."""
-    definitions: bool = False
-    """It unpickles, or resolves annotations, which looks classes and functions up by name."""
-    assigns: frozenset[str] = frozenset()
-    """The attributes that a cell assigns or deletes, as dotted paths."""
-    words: frozenset[str] = frozenset()
-    """The identifiers in its strings, which are read if any of the code in play has `texts`."""
-
-    def union(self, other: "Names") -> "Names":
-        if other is NOTHING or self is NOTHING:
-            return self if other is NOTHING else other
-        return Names(*(mine | theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
-
-
-NOTHING = Names()
-
-_IDENTIFIER = re.compile(r"[^\W\d]\w*")
 _EXPANSION = re.compile(r"\$[\w.]+|\{.*\}")
-_EVALUATORS = {"eval", "exec"}
-_NAMESPACES = {"globals", "locals", "vars", "dir"}
-# Library calls that look the names in a string up in their caller's frame.
-_TEXT_READERS = {"eval", "query", "evaluate", "sql", "runctx"}
-_RUNNERS = {"cProfile.run", "profile.run", "pdb.run"}
-_TEST_RUNNERS = {"unittest.main", "doctest.testmod", "ipytest.run"}
-_PICKLERS = {"pickle", "pkl", "joblib", "dill", "cloudpickle", "shelve", "torch"}
-_DEFINITION_READERS = {"read_pickle", "get_type_hints", "get_annotations", "model_rebuild"}
-_OPEN_ATTRIBUTES = {"user_ns", "user_global_ns", "f_globals", "f_locals", "__globals__", "__subclasses__"}
-_MAGIC_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
 _OWN_MAGICS = {"remote", "put", "get", "nbray"}
 _NAME_MAGICS = {"pinfo", "pinfo2", "reset", "reset_selective", "xdel", "psearch"}
 _OPEN_MAGICS = {"who", "whos", "who_ls", "reset", "reset_selective", "psearch", "run", "rerun", "debug", "xdel"}
@@ -84,11 +39,6 @@ _TEXT_MAGICS = {
 }
 
 
-def identifiers(text: str) -> frozenset[str]:
-    """Every word in `text` that could be a name."""
-    return frozenset(_IDENTIFIER.findall(text))
-
-
 @lru_cache(maxsize=256)
 def of_cell(source: str, inspecting: bool = True) -> Names:
     """The names of a cell, with or without IPython's syntax. A cell that does not compile has none.
@@ -98,6 +48,8 @@ def of_cell(source: str, inspecting: bool = True) -> Names:
     >>> of_cell("df = load(); df.head(n)").reads == {"load", "n"}
     True
     """
+    words = identifiers(source)
+    hints = Names(draws=clues.draws(words), behind_views=clues.looks_behind_views(words))
     visitor = _CellVisitor(_OWN_MAGICS if inspecting else _OWN_MAGICS | _NAME_MAGICS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Running the cell gives its SyntaxWarnings.
@@ -106,58 +58,8 @@ def of_cell(source: str, inspecting: bool = True) -> Names:
         except (SyntaxError, ValueError):
             return NOTHING
         except RecursionError:
-            return Names(reads=identifiers(source), writes=identifiers(source))
-    return visitor.names()
-
-
-@lru_cache(maxsize=4096)
-def of_code(code: CodeType) -> Names:
-    """The global names of a function's code, and of the code inside it."""
-    reads, writes, imports, attributes = set[str](), set[str](), set[str](), set[str]()
-    everything = False
-    module = ""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "EXTENDED_ARG")]
-    for index, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-            reads.add(step.argval)
-            if step.argval in _EVALUATORS:
-                text, call = [*steps[index + 1 : index + 3], step][:2]
-                if text.opname == "LOAD_CONST" and isinstance(text.argval, str) and call.opname == "CALL":
-                    inner = of_cell(text.argval.strip())
-                    reads |= inner.reads
-                    everything |= inner.everything
-                else:
-                    everything = True
-        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            writes.add(step.argval)
-            if step.opname == "DELETE_GLOBAL":
-                reads.add(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            imports.add(module := step.argval)
-        elif step.opname == "IMPORT_FROM":
-            imports.add(f"{module}.{step.argval}")
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            attributes.add(step.argval)
-    strings = [constant for constant in code.co_consts if isinstance(constant, str)]
-    reads.update(*map(_named_in_literal, strings))
-    found = Names(
-        reads=frozenset(reads),
-        writes=frozenset(writes),
-        imports=frozenset(imports),
-        everything=everything or "globals" in reads or "__main__" in imports or bool(attributes & _OPEN_ATTRIBUTES),
-        texts=bool(attributes & (_TEXT_READERS | _MAGIC_CALLS)),
-        definitions=_finds_definitions(reads | imports, attributes),
-        words=identifiers(" ".join(strings)),
-    )
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            found = found.union(of_code(constant))
-    return found
-
-
-def _named_in_literal(text: str) -> frozenset[str]:
-    """A model formula, and the set-up of a `timeit` call, name variables wherever they are written."""
-    return identifiers(text) if "~" in text or "__main__ import" in text else frozenset()
+            return hints._replace(reads=words, writes=words)
+    return visitor.names().union(hints)
 
 
 def _parse(source: str) -> ast.Module:
@@ -178,19 +80,10 @@ def _dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _finds_definitions(names: set[str], attributes: set[str]) -> bool:
-    unpickles = bool(names & _PICKLERS) and bool(attributes & {"load", "loads", "Unpickler", "open"})
-    return unpickles or bool((names | attributes) & _DEFINITION_READERS)
-
-
 def _of_body(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Names:
     statement = ast.copy_location(ast.Expr(node), node) if isinstance(node, ast.Lambda) else node
     module = compile(ast.Module([statement], []), "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    found = NOTHING
-    for constant in module.co_consts:
-        if isinstance(constant, CodeType):
-            found = found.union(of_code(constant))
-    return found
+    return of_inner_code(module)
 
 
 class _CellVisitor(ast.NodeVisitor):
@@ -264,8 +157,8 @@ class _CellVisitor(ast.NodeVisitor):
     def visit_Name(self, node: ast.Name) -> None:
         if isinstance(node.ctx, ast.Load):
             self.read([node.id])
-            self.everything |= node.id in _EVALUATORS or node.id == "globals"
-            self.definitions |= node.id in _DEFINITION_READERS
+            self.everything |= node.id in clues.EVALUATORS or node.id == "globals"
+            self.definitions |= node.id in clues.DEFINITION_READERS
         elif isinstance(node.ctx, ast.Store):
             self.bind(node.id)
         else:
@@ -275,12 +168,12 @@ class _CellVisitor(ast.NodeVisitor):
     def visit_Constant(self, node: ast.Constant) -> None:
         if isinstance(node.value, str):
             self.words |= identifiers(node.value)
-            self.read(_named_in_literal(node.value))
+            self.read(clues.named_in_literal(node.value))
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         path = _dotted(node)
-        self.everything |= node.attr in _OPEN_ATTRIBUTES or path in _TEST_RUNNERS
-        self.definitions |= _finds_definitions({path.partition(".")[0]}, {node.attr})
+        self.everything |= node.attr in clues.OPEN_ATTRIBUTES or path in clues.TEST_RUNNERS
+        self.definitions |= clues.finds_definitions({path.partition(".")[0]}, {node.attr})
         if path and not isinstance(node.ctx, ast.Load):
             self.assigns.add(path)
         self.visit(node.value)
@@ -419,20 +312,20 @@ class _CellVisitor(ast.NodeVisitor):
         function, arguments = node.func, [*node.args, *(keyword.value for keyword in node.keywords)]
         name = getattr(function, "id", None) or getattr(function, "attr", None)
         text = _literal(arguments[0]) if arguments else None
-        if isinstance(function, ast.Name) and name in _EVALUATORS and text is not None:
+        if isinstance(function, ast.Name) and name in clues.EVALUATORS and text is not None:
             self.code(text.strip())
             return self.visit_all(*arguments[1:])
-        if name in _MAGIC_CALLS and isinstance(function, ast.Attribute) and text is not None:
+        if name in clues.MAGIC_CALLS and isinstance(function, ast.Attribute) and text is not None:
             texts = [_literal(argument) or "" for argument in arguments]
             self.magic(*(texts[:3] if "magic" in function.attr else ["system", text]))
             return self.visit_all(function, *(argument for argument in arguments if _literal(argument) is None))
-        if isinstance(function, ast.Name) and name in _NAMESPACES and not arguments:
+        if isinstance(function, ast.Name) and name in clues.NAMESPACES and not arguments:
             self.everything = True
         elif name in ("setattr", "delattr") and len(arguments) > 1 and _dotted(arguments[0]) and _literal(arguments[1]):
             self.assigns.add(f"{_dotted(arguments[0])}.{_literal(arguments[1])}")
         elif name in ("import_module", "__import__") and text:
             self.imports.add(text)
-        elif arguments and (name in _TEXT_READERS or _dotted(function) in _RUNNERS):
+        elif arguments and (name in clues.TEXT_READERS or _dotted(function) in clues.RUNNERS):
             self.texts |= text is None
             self.read(identifiers(text or ""))
         self.generic_visit(node)
