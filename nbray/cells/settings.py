@@ -49,15 +49,18 @@ class Settings(Struct):
     """`sys.argv`, which notebooks set to make argparse work."""
     nested_loops: bool
     """Whether nest_asyncio has been applied."""
+    folders: tuple[list[str], list[Any]] | None
+    """The stack of `%pushd` and the history of `%cd`, if the two sides see the same files."""
 
 
 class ShellSettings:
     """The settings of one InteractiveShell. `own_extensions` are those that never load in another."""
 
-    def __init__(self, shell: Any, own_extensions: frozenset[str]) -> None:
+    def __init__(self, shell: Any, own_extensions: frozenset[str], same_files: bool) -> None:
         self.hooks = Hooks(shell)
         self._shell = shell
         self._own_extensions = own_extensions
+        self._same_files = same_files
         self._text = shell.display_formatter.formatters["text/plain"]
         for name in _TEXT_OPTIONS:
             getattr(self._text, name)  # a trait gets its value when it is first read
@@ -78,6 +81,7 @@ class ShellSettings:
             extensions=frozenset(shell.extension_manager.loaded) - self._own_extensions,
             arguments=list(sys.argv),
             nested_loops=hasattr(sys.modules.get("asyncio"), "_nest_patched"),
+            folders=(list(shell.dir_stack), list(shell.user_ns.get("_dh", ()))) if self._same_files else None,
         )
 
     def write(self, new: Settings) -> None:
@@ -91,6 +95,8 @@ class ShellSettings:
         self._text._trait_values.update(zip(_TEXT_OPTIONS, new.text, strict=True))
         shell.compile.flags = new.compiler_flags
         sys.argv[:] = new.arguments
+        if new.folders is not None:
+            shell.dir_stack[:], shell.user_ns.get("_dh", [])[:] = new.folders
         shell.display_formatter.active_types = new.mime_types
         if new.traceback_mode in shell.InteractiveTB.valid_modes:
             shell.InteractiveTB.set_mode(new.traceback_mode)

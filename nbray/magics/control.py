@@ -102,6 +102,9 @@ def wait(extension: Extension, name: str | None = None) -> None:
     if workspace:
         workspace.jobs.wait(chosen, StatusLine(extension.shell))
         for job in chosen:
+            if job.transcript:
+                job.transcript.show_what_is_left()
+        for job in chosen:
             if name or not job.reported:
                 workspace.jobs.raise_failure(job)
 

@@ -12,7 +12,7 @@ from nbray.magics.tracebacks import Tracebacks
 if TYPE_CHECKING:
     from nbray.magics.workspace import Workspace
 
-_REMOTE = re.compile(r"\s*%%remote(?![\w?])")
+_REMOTE = re.compile(r"(?:\s|#[^\n]*+)*+%%remote(?![\w?])")
 _ONLY_LOCAL = re.compile(
     r"^\s*(?:[\w, ]+=\s*)?%(?:%?(?:nbray|put|get|remote)|(?:re|un)?load_ext +nbray)\b", re.MULTILINE
 )
@@ -78,7 +78,8 @@ class Extension:
             return None
         source: str = info.raw_cell
         stored = info.store_history and self.shell.history_manager.input_hist_raw[-1] == source.rstrip("\n")
-        return WholeCell(source.lstrip().partition("\n")[2] if _REMOTE.match(source) else source, stored)
+        magic = _REMOTE.match(source)
+        return WholeCell(source[magic.end() :].partition("\n")[2] if magic else source, stored)
 
     def goes_remote_by_itself(self, source: str) -> bool:
         if not self.auto or self._cells or _ONLY_LOCAL.search(source) or _NO_CODE.fullmatch(source):

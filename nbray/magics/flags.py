@@ -111,8 +111,9 @@ def _split(line: str) -> Iterator[tuple[str, str]]:
             yield _known(flag), value
         elif value:
             word = value.split()[0].partition("=")[0]
-            hint = f"Did you mean --{word}?" if word in _EXAMPLES else f"For a shell of that name, use `--on {word}`."
-            raise UsageError(f"%%remote takes only flags on its line, not {value!r}. {hint} Code goes below it.")
+            hint = f" For a shell of that name, use `--on {word}`." * (word == value)
+            hint = f" Did you mean --{word}?" if word in _EXAMPLES else hint
+            raise UsageError(f"%%remote takes only flags on its line, not {value!r}.{hint} Code goes below it.")
 
 
 def _known(flag: str) -> str:

@@ -10,7 +10,7 @@ from IPython.display import display
 from nbray import api, state
 from nbray.magics.extension import Extension
 from nbray.state.trace import timeline as write_trace
-from nbray.widgets.kernel import cell_id
+from nbray.widgets.kernel import cell_id, in_jupyterlab
 
 _LONG = 2.0
 _LAST_LINES = 20
@@ -58,12 +58,11 @@ def logs(extension: Extension, worker: str | None = None) -> None:
 
 @contextmanager
 def cancel_button(shell: str) -> Iterator[None]:
-    """Appears once the block has run for a while. Only an editor names its cells, so nbclient is sent nothing."""
-    cell = cell_id()
-    if not cell or cell.startswith("vscode"):  # which has a stop button on the cell already
+    """Appears once the block has run for a while. VS Code has a stop button on the cell already."""
+    if not in_jupyterlab():
         yield
         return
-    lock, buttons, ended = threading.Lock(), ExitStack(), False
+    cell, lock, buttons, ended = cell_id(), threading.Lock(), ExitStack(), False
 
     def appear() -> None:
         from nbray.widgets.cancel import CancelButton

@@ -1,6 +1,8 @@
 """A job's output, drawn as one display that is updated.
 
 Once a cell has ended, only an update of its displays reaches it in every front end, and is saved with the notebook.
+What cannot be a part of that display's HTML, such as a widget, is an output of its own: under the job's cell in
+JupyterLab, which still takes one, and elsewhere under `%nbray wait`.
 """
 
 import base64
@@ -10,12 +12,14 @@ import time
 import uuid
 from collections import deque
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from tqdm import tqdm
 
 from nbray.cells import protocol
 from nbray.cells.protocol import Bundle, Output
+from nbray.widgets.kernel import in_jupyterlab
 from nbray.wire.records import BarState
 from nbray.wire.units import format_size
 
@@ -36,6 +40,7 @@ class _Piece:
     markup: str | None = None
     key: object = None
     """What a later event updates it by."""
+    apart: protocol.Display | None = None
 
 
 class Transcript:
@@ -49,6 +54,8 @@ class Transcript:
         self._text = self._dropped = 0
         self._clear_before_next = self._changed = False
         self._next_draw = 0.0
+        self._parent = shell.kernel.get_parent() if in_jupyterlab() else None
+        self._shown_apart: list[protocol.Display | None] = []
         self._publisher.publish({"text/plain": ""}, transient=self._id)
 
     @property
@@ -62,16 +69,14 @@ class Transcript:
             case protocol.Traceback():
                 self._add(_Piece("\n".join(event.lines) + "\n", "stderr"))
             case protocol.Display() if event.update:
-                if not self._replace(_rich(event.data, event.id)):  # it was displayed by another cell
+                if not self._replace(self._rich(event)):  # it was displayed by another cell
                     self._publisher.publish(event.data, event.metadata, transient=event.transient, update=True)
             case protocol.Display():
-                self._add(_rich(event.data, event.id))
+                self._add(self._rich(event))
             case protocol.Result():
-                self._add(_rich(event.data))
+                self._add(self._rich(protocol.Display(event.data, event.metadata)))
             case protocol.Page():
-                self._add(
-                    _rich({"text/plain": event.data if isinstance(event.data, str) else event.data["text/plain"]})
-                )
+                self._add(_Piece(f"{event.data if isinstance(event.data, str) else event.data['text/plain']}\n"))
             case protocol.Clear():
                 self._clear_before_next = event.wait
                 if not event.wait:
@@ -98,6 +103,39 @@ class Transcript:
         }
         self._publisher.publish(data, transient=self._id, update=True)
         self._next_draw = time.monotonic() + max(_LEAST_PAUSE, sum(map(len, data.values())) / _BYTES_A_SECOND)
+        if self._parent:
+            self._draw_apart()
+
+    def show_what_is_left(self) -> None:
+        """Under the running cell, once the job has ended."""
+        for piece in () if self._parent else self._pieces:
+            if piece.apart:
+                self._publisher.publish(piece.apart.data, piece.apart.metadata)
+                piece.apart = None
+
+    def _draw_apart(self) -> None:
+        """Outputs cannot be taken back, so those that were cleared are emptied, and used again."""
+        wanted, publisher = [piece.apart for piece in self._pieces if piece.apart], self._publisher
+        for slot, (old, new) in enumerate(zip_longest(self._shown_apart, wanted)):
+            if old is not new:
+                content = {
+                    "data": new.data if new else {"text/plain": ""},
+                    "metadata": (new and new.metadata) or {},
+                    "transient": {"display_id": f"{self._id['display_id']}-{slot}"},
+                }
+                kind = "update_display_data" if slot < len(self._shown_apart) else "display_data"
+                publisher.session.send(publisher.pub_socket, kind, content, parent=self._parent)
+        self._shown_apart = [new for _, new in zip_longest(self._shown_apart, wanted)]
+
+    def _rich(self, event: protocol.Display) -> _Piece:
+        markup, text = _as_html(event.data), event.data.get("text/plain", "")
+        special = any(mime_type.startswith("application/vnd.") for mime_type in event.data)
+        if (markup is None and event.data.keys() <= {"text/plain"}) or (
+            markup and not special and "<script" not in markup
+        ):
+            return _Piece(f"{text}\n", markup=markup, key=event.id)
+        where = "below" if self._parent else "by `%nbray wait`"
+        return _Piece(f"[an output that is shown {where}]\n", key=event.id, apart=event)
 
     def _add(self, piece: _Piece) -> None:
         if self._clear_before_next:
@@ -123,7 +161,7 @@ class Transcript:
         same = [piece for piece in self._pieces if piece.key == new.key]
         for piece in same:
             self._text += len(new.text) - len(piece.text)
-            piece.text, piece.markup = new.text, new.markup
+            piece.text, piece.markup, piece.apart = new.text, new.markup, new.apart
         return bool(same)
 
     def _clear(self) -> None:
@@ -145,15 +183,14 @@ class Transcript:
                 self._text = sum(len(piece.text) for piece in self._pieces)
 
 
-def _rich(data: Bundle, key: object = None) -> _Piece:
-    markup = data.get("text/html")
+def _as_html(data: Bundle) -> str | None:
+    markup: str | None = data.get("text/html")
     for mime_type in ("image/svg+xml", "image/png", "image/jpeg", "image/gif"):
         if markup is None and (image := data.get(mime_type)):
             image = image.encode() if mime_type == "image/svg+xml" and isinstance(image, str) else image
             encoded = base64.b64encode(image).decode() if isinstance(image, bytes) else html.escape(image.strip())
             markup = f'<img src="data:{mime_type};base64,{encoded}">'
-    text = data.get("text/markdown") or data.get("text/plain", "")
-    return _Piece(f"{text}\n", markup=markup, key=key)
+    return markup
 
 
 def _visible(text: str) -> str:

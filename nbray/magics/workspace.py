@@ -51,7 +51,7 @@ class Workspace:
         self.front = Front(
             type(ipython).__name__, hasattr(ipython, "kernel"), self.private, platform.node(), self.disk.root
         )
-        self.settings = ShellSettings(ipython, protocol.KERNEL_EXTENSIONS)
+        self.settings = ShellSettings(ipython, protocol.KERNEL_EXTENSIONS, self.private)
         self.shells = Shells(self.front)
         self.jobs = Jobs(self)
         self.widgets = RemoteWidgets(self._deliver)
@@ -159,7 +159,12 @@ class Workspace:
         if jobs := [job.name for job in self.jobs.on(shell) if not job.call.cancelled]:
             return f"is still running {', '.join(jobs)}. Use `%nbray wait` or `%nbray cancel` first."
         if names := self.variables.only_copies(shell):
-            return f"has the only copy of {', '.join(names)}. Fetch what you need with `%get {','.join(names)}` first."
+            staying = {row.name for row in self.variables.rows() if not row.travels}
+            fetchable = ",".join(name for name in names if name not in staying)
+            advice = (
+                f"Fetch what you need with `%get {fetchable}` first" if fetchable else "That cannot leave its process"
+            )
+            return f"has the only copy of {', '.join(names)}. {advice}."
         return None
 
     def end_shell(self, shell: Shell) -> list[str]:

@@ -28,6 +28,11 @@ def cell_id() -> str:
     return str(parent.get("metadata", {}).get("cellId", ""))
 
 
+def in_jupyterlab() -> bool:
+    """Or Notebook 7, which is made of the same parts."""
+    return bool(cell := cell_id()) and not cell.startswith("vscode")
+
+
 def hear_early(widget: Any, receive: Callable[[Any], None]) -> Route:
     """Has `receive` called from another thread with the views' messages. They may come again the usual way."""
     if usual := getattr(widget.comm, "_reply_subshell_for", None):

@@ -129,6 +129,20 @@ def test_put_get_keep_and_out_decide_where_a_value_is(kernel):
     assert "Did you mean small?" in kernel.run("%put smal").error["evalue"]
 
 
+def test_comments_may_stand_above_the_magic(local):
+    assert local.check(f"# where?\n\n%%remote\n{PID}") == local.check(f"%%remote\n{PID}")
+
+
+def test_a_task_that_a_cell_creates_begins_when_the_cell_ends(local):
+    local.check("%%remote\nimport asyncio\ntask = asyncio.create_task(asyncio.sleep(0, 5))")
+    assert local.check("%%remote\ntask.result()") == "5"
+
+
+def test_get_is_not_offered_for_a_value_that_cannot_travel(local):
+    local.check("%%remote\nsteps = (step for step in [1])")
+    assert "only copy of steps. That cannot leave its process." in local.run("%nbray restart").text
+
+
 def test_a_mistyped_name_in_a_flag_is_pointed_out(local):
     assert "Did you mean model?" in local.run("%%remote --out modle\nmodel = 1").status
     assert local.run("%%remote --on mian\n1").status.startswith("new shell mian")

@@ -108,3 +108,12 @@ def test_put_and_get_use_the_folder_in_which_cells_work(separate, inner):
     separate.check("%%remote\nopen('down.txt', 'w').write(open('up.txt').read());")
     separate.check("%get --file down.txt")
     assert (separate.cwd / inner / "down.txt").read_text() == "up"
+
+
+def test_an_own_package_reads_its_data_on_a_private_server(local):
+    (local.cwd / "stocked").mkdir()
+    for name in ("__init__.py", "stock.txt"):
+        (local.cwd / "stocked" / name).write_text("5")
+    local.check("import importlib.resources, pkgutil, stocked")
+    cell = "pkgutil.get_data('stocked', 'stock.txt'), (importlib.resources.files(stocked) / 'stock.txt').read_text()"
+    assert local.check(f"%%remote\n{cell}") == "(b'5', '5')"

@@ -153,6 +153,12 @@ def test_a_job_s_plot_and_bar_are_drawn(local):
     assert "3/3" in job.text and '<img src="data:image/png' in job.outputs[0]["data"]["text/html"]
 
 
+def test_a_job_s_output_that_is_not_html_is_shown_whole_by_wait(local):
+    job = local.run("%%remote --bg\nfrom IPython.display import JSON\nJSON({'a': 1})")
+    assert local.run("%nbray wait").outputs[0]["data"]["application/json"] == {"a": 1}
+    assert "shown by `%nbray wait`" in job.text
+
+
 def test_a_job_cannot_ask_for_input(local):
     local.check("%%remote --bg\ninput()")
     assert local.run("%nbray wait").reply["ename"] == "EOFError"

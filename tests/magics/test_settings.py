@@ -97,6 +97,15 @@ def test_the_working_directory_of_a_private_server(sides):
     change("%cd -q ..")
 
 
+def test_the_stack_and_the_history_of_folders(sides):
+    change, use = sides
+    start = change("%pwd")
+    change("%pushd -q ..")
+    assert use("%popd\n%pwd").text.endswith(start)
+    change("%cd -q ..")
+    assert use("%cd -q -\n%pwd").text == start
+
+
 def test_command_line_arguments(sides):
     change, use = sides
     change("import argparse, sys\nsys.argv = ['lesson']")

@@ -28,7 +28,7 @@ class RemoteShell:
         self._ipython = Interpreter.start(front, self._channel)
         self._ipython.explain = self._explain
         self._variables = ShellVariables(self._ipython, api.put, api.get)
-        self._settings = ShellSettings(self._ipython, protocol.KERNEL_EXTENSIONS)
+        self._settings = ShellSettings(self._ipython, protocol.KERNEL_EXTENSIONS, front.private)
         self._agreed: Settings | None = None
         self._disk = ShellDisk(front, self._channel)
         self._host = platform.node()

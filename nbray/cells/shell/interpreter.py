@@ -31,6 +31,7 @@ from nbray.cells.shell.comms import KernelFacade
 from nbray.cells.shell.failures import as_timeout, hide_our_frames
 
 _OUR_MAGICS = ("nbray", "put", "get", "remote")
+_MOST_TURNS = 100
 
 # As ipykernel sets them: colours from `!ls`, and no pager that waits for a key.
 _JUPYTER_ENVIRONMENT = {
@@ -163,6 +164,8 @@ class Interpreter(InteractiveShell):
             with self.channel.interruptible():
                 self.events.trigger("post_execute")
                 self.events.trigger("post_run_cell", result)
+                if self.front.jupyter:
+                    _run_what_is_ready()
         except KeyboardInterrupt as interrupt:
             error = error or interrupt
         if isinstance(error, KeyboardInterrupt) and self._timeout:
@@ -266,6 +269,16 @@ def _as_if_on_loop() -> Iterator[None]:
     finally:
         asyncio._set_running_loop(None)
         loop._thread_id = None
+
+
+def _run_what_is_ready() -> None:
+    """A kernel's loop goes on after the cell, and so begins the tasks that the cell has made."""
+    loop: Any = get_asyncio_loop()
+    for _ in range(_MOST_TURNS):
+        if not loop._ready:
+            return
+        loop.call_soon(loop.stop)
+        loop.run_forever()
 
 
 def _run_on_loop(coroutine: Coroutine[Any, Any, Any]) -> Any:

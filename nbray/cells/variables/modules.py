@@ -7,7 +7,7 @@ import importlib.util
 import linecache
 import sys
 from collections.abc import Iterable, Iterator
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -185,6 +185,13 @@ class Receiver:
         spec.has_location = True
         spec.submodule_search_locations = [str(Path(source.path).parent)] if source.is_package else None
         return spec
+
+    def get_data(self, path: str) -> bytes:
+        """For `pkgutil`, as the next is for `importlib.resources`: a package's data is read from this machine."""
+        return Path(path).read_bytes()
+
+    def get_resource_reader(self, name: str) -> Any:
+        return SourceFileLoader(name, self._sources[name].path).get_resource_reader(name)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
