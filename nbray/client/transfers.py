@@ -152,6 +152,7 @@ class _Download(_Transfer):
 
 class GrpcBlobs:
     def __init__(self, link: GrpcLink) -> None:
+        datapath.keep_freed_buffers()
         self._link = link
         self._orders = SimpleQueue[_Transfer]()
         threading.Thread(target=self._dispatch, name="nbray-transfers", daemon=True).start()

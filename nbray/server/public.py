@@ -86,6 +86,7 @@ async def serve(
 
         return RayEngine(engine_host, ray_address, config)
 
+    datapath.keep_freed_buffers()
     listener = grpc.aio.server(options=_OPTIONS)
     url = _listen(listener, host, port, identity)
     server = Server(make_engine, private=False)

@@ -40,6 +40,14 @@ GRPC_OPTIONS: list[tuple[str, int]] = [
 ]
 
 
+def keep_freed_buffers() -> None:
+    """glibc hands freed memory back so eagerly that each chunk would fault its buffers in anew, at half the speed.
+
+    Once it has seen a block of this size freed, as it does for any large array, it keeps up to twice as much.
+    """
+    bytes(31 << 20)
+
+
 def patience(seconds: float) -> list[tuple[str, int]]:
     """The options that say how long a ping may go unanswered."""
     return [(name, round(seconds * 1000)) for name in ("grpc.keepalive_timeout_ms", "grpc.http2.ping_timeout_ms")]
