@@ -10,7 +10,7 @@ from nbray.api import options, runtime_env
 from nbray.api.arguments import Shape, Signature, shape_of
 from nbray.api.connection import connected
 from nbray.api.exports import Export
-from nbray.api.submit import prepare, submit
+from nbray.api.submit import Callee
 from nbray.client import context
 from nbray.client.refs import ObjectRef
 from nbray.wire.messages import CreateActor, FindActor, Kill, ListActors
@@ -77,14 +77,14 @@ def method(**given: Any) -> Callable[[F], F]:
     return mark
 
 
-class ActorMethod:
+class ActorMethod(Callee):
     """`handle.method`. It keeps the actor alive, as the handle does."""
 
     def __init__(self, actor: ObjectRef[Any], interface: _Interface, name: str) -> None:
         described = interface.methods[name]
-        self._actor, self._method, self._generates = actor, name, described.generates
+        self._target, self._method, self._generates = actor, name, described.generates
         self._signature = Signature(f"{interface.name}.{name}", described.shape)
-        self._given: options.Given = {
+        self._given = {
             "name": f"{interface.name}.{name}",
             "max_task_retries": interface.max_task_retries,
         }
@@ -93,21 +93,14 @@ class ActorMethod:
     def _configure(self, given: options.Given) -> None:
         self._given = {**self._given, **given, "name": options.text(given, "name") or self._given["name"]}
         self._options = options.for_method(self._given, self._generates)
-        self._name: str = self._given["name"]
+        self._name = self._given["name"]
 
     def options(self, **given: Any) -> "ActorMethod":
-        other = copy(self)
-        other._configure(given)
-        return other
+        return self._with(given)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queues a call, and returns the ref of its result at once."""
-        self._signature.check(args, kwargs)
-        return submit(connected(), self._actor, self._name, self._method, self._options, args, kwargs)
-
-    def _converse(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._signature.check(args, kwargs)
-        return submit(connected(), self._actor, self._name, self._method, self._options, args, kwargs, conversing=True)
+        return self._submit(args, kwargs)
 
     def __call__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"Actor methods cannot be called directly. Use .{self._method}.remote(...).")
@@ -150,12 +143,12 @@ def _is_async(function: object) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
-class ActorClass(Generic[T]):
+class ActorClass(Callee, Generic[T]):
     """What `@nbray.remote` makes of a class."""
 
     def __init__(self, cls: type[T], given: options.Given) -> None:
         self.__name__, self.__doc__, self.__wrapped__ = cls.__name__, cls.__doc__, cls
-        self._export = Export(cls, f"the class {cls.__name__}")
+        self._name, self._target = cls.__name__, Export(cls, f"the class {cls.__name__}")
         self._signature = Signature(
             cls.__name__, () if cls.__init__ is object.__init__ else shape_of(cls.__init__, True)
         )
@@ -171,11 +164,11 @@ class ActorClass(Generic[T]):
                 given_to_method = getattr(function, _METHOD_OPTIONS, {})
                 self._methods[name] = _Method(shape_of(function, takes_self), generates, given_to_method)
                 self._asynchronous |= _is_async(function)
-        self._given: options.Given = {}
+        self._given = {}
         self._configure(given)
 
-    def _configure(self, changes: options.Given) -> None:
-        given = self._given = {**self._given, **changes}
+    def _configure(self, given: options.Given) -> None:
+        given = self._given = {**self._given, **given}
         options.check_names(given, options.ACTOR, "an actor")
         if given.get("name") == "":
             raise ValueError("An actor's name cannot be empty.")
@@ -202,15 +195,11 @@ class ActorClass(Generic[T]):
 
     def options(self, **given: Any) -> "ActorClass[T]":
         """The same class with other options: `Model.options(name="model", num_gpus=1).remote()`."""
-        other = copy(self)
-        other._configure(given)
-        return other
+        return self._with(given)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> ActorHandle[T]:
         """Starts an actor, and returns its handle at once."""
-        self._signature.check(args, kwargs)
-        client = connected()
-        spec, _kept = prepare(client, self._export, self.__name__, "", self._options, args, kwargs, self._env)
+        client, spec, _kept = self._prepare(args, kwargs)
         actor = copy(self._actor)
         actor.namespace = actor.namespace or client.info.namespace
         ref = client.holds.new_ref(spec.id)

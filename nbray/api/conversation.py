@@ -27,7 +27,7 @@ class Conversation:
     """
 
     def __init__(self, target: ActorMethod | RemoteFunction[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        generator: ObjectRefGenerator[Any] = target._converse(args, kwargs)
+        generator: ObjectRefGenerator[Any] = target._submit(args, kwargs, conversing=True)
         self._stream = generator.stream
         self.result: ObjectRef[Any] = generator.completed()
 

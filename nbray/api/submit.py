@@ -1,10 +1,12 @@
 """The one way in which a function, a class or a method is submitted."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 from msgspec.structs import replace
 
 from nbray.api import arguments, options
+from nbray.api.connection import connected
 from nbray.api.edits import look_for_edits
 from nbray.api.exports import Export
 from nbray.api.generators import ObjectRefGenerator
@@ -16,53 +18,58 @@ from nbray.wire.messages import Submit
 from nbray.wire.records import STREAMING, Options
 
 
-def prepare(
-    client: Client,
-    target: Export | ObjectRef[Any],
-    name: str,
-    method: str,
-    how: Options,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    env: RuntimeEnv | None = None,
-) -> tuple[Submit, object]:
-    """The message, and what must stay alive until it is sent. `env` is given if it has files to send."""
-    call = context.worker and context.current_call()
-    origin, parent = (call.run.spec.origin, call.run.spec.id) if call else (client.console.origin, 0)
-    if isinstance(target, Export):
-        if not call:
-            look_for_edits(client, origin)
-        target = target.ref(client, origin)
-        if env is not None:
-            how = replace(how, needs=env.with_files(how.needs, client, origin))
-        if client.ambient is not None:
-            how = options.inherit(how, client.ambient)
-    (payload, kept), deps = arguments.pack(client, name, args, kwargs)
-    return Submit(client.holds.mint(), target.id, name, payload, origin, deps, method, how, parent), (target, kept)
+class Callee:
+    """Whatever has `.remote` and `.options`."""
 
+    _target: Export | ObjectRef[Any]
+    """The function or class; for a method, the actor."""
+    _name: str
+    _method = ""
+    _signature: arguments.Signature
+    _given: options.Given
+    _options: Options
+    _env: RuntimeEnv | None = None
+    """Set if it has files to send."""
 
-def submit(
-    client: Client,
-    target: Export | ObjectRef[Any],
-    name: str,
-    method: str,
-    how: Options,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    env: RuntimeEnv | None = None,
-    conversing: bool = False,
-) -> Any:
-    """Returns what `num_returns` calls for: a ref, a list of them, a generator, or None."""
-    spec, _kept = prepare(client, target, name, method, how, args, kwargs, env)
-    holds, count = client.holds, how.num_returns
-    result: Any = holds.new_ref(spec.id)
-    if method:
-        result.slot.of_method = True
-    if count == STREAMING or conversing:
-        result.slot.stream = Stream()
-        result = ObjectRefGenerator(result)
-    elif count > 1:
-        spec.more_ids = tuple([holds.mint() for _ in range(count - 1)])
-        result = [result, *map(holds.new_ref, spec.more_ids)]
-    client.send(spec)
-    return result if count else None
+    def _configure(self, given: options.Given) -> None:
+        """Checks the options, and adds them to those that it has."""
+        raise NotImplementedError
+
+    def _with(self, given: options.Given) -> Self:
+        other = copy(self)
+        other._configure(given)
+        return other
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Client, Submit, object]:
+        """With the message, what must stay alive until it is sent."""
+        self._signature.check(args, kwargs)
+        client, target, how = context.client or connected(), self._target, self._options
+        call = context.worker and context.current_call()
+        origin, parent = (call.run.spec.origin, call.run.spec.id) if call else (client.console.origin, 0)
+        if isinstance(target, Export):
+            if not call:
+                look_for_edits(client, origin)
+            target = target.ref(client, origin)
+            if self._env is not None:
+                how = replace(how, needs=self._env.with_files(how.needs, client, origin))
+            if client.ambient is not None:
+                how = options.inherit(how, client.ambient)
+        (payload, kept), deps = arguments.pack(client, self._name, args, kwargs)
+        spec = Submit(client.holds.mint(), target.id, self._name, payload, origin, deps, self._method, how, parent)
+        return client, spec, (target, kept)
+
+    def _submit(self, args: tuple[Any, ...], kwargs: dict[str, Any], conversing: bool = False) -> Any:
+        """Returns what `num_returns` calls for: a ref, a list of them, a generator, or None."""
+        client, spec, _kept = self._prepare(args, kwargs)
+        holds, count = client.holds, spec.options.num_returns
+        result: Any = holds.new_ref(spec.id)
+        if self._method:
+            result.slot.of_method = True
+        if count == STREAMING or conversing:
+            result.slot.stream = Stream()
+            result = ObjectRefGenerator(result)
+        elif count > 1:
+            spec.more_ids = tuple([holds.mint() for _ in range(count - 1)])
+            result = [result, *map(holds.new_ref, spec.more_ids)]
+        client.send(spec)
+        return result if count else None

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from nbray.raylet.leases import Queue
 from nbray.raylet.resources import Pool
 from nbray.wire.records import SessionId
-
-if TYPE_CHECKING:
-    from nbray.raylet.scheduler import Queue
 
 BRIEF = 30.0
 """Resources are kept idle, to gather room for a larger task, only while tasks of at most this length finish."""
 
 
-def standings(queues: Iterable["Queue"]) -> dict[SessionId, tuple[int, int]]:
+def standings(queues: Iterable[Queue]) -> dict[SessionId, tuple[int, int]]:
     """For each session, how many tasks it is running and when it was last served. The lowest goes first."""
     found: dict[SessionId, tuple[int, int]] = {}
     for queue in queues:
@@ -24,7 +21,7 @@ def standings(queues: Iterable["Queue"]) -> dict[SessionId, tuple[int, int]]:
     return found
 
 
-def in_the_way(queue: "Queue", behind: Iterable["Queue"], node: Pool) -> list["Queue"]:
+def in_the_way(queue: Queue, behind: Iterable[Queue], node: Pool) -> list[Queue]:
     """Other sessions' queues that must pause, or they would take back each resource before enough is free for this."""
     wanted = dict(queue.demand)
     floods = [

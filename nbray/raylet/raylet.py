@@ -18,11 +18,13 @@ from typing import Literal
 from nbray.engine import Group, Host, Loss, Peer, Task
 from nbray.engine.vitals import Answer
 from nbray.raylet import machine
+from nbray.raylet.instructions import Assign, Recall, Reserved, Retire, Spawn
+from nbray.raylet.leases import State, Worker
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Monitor
 from nbray.raylet.process import Reaper
 from nbray.raylet.resources import UNIT, Grant, Pool, demand
-from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State, Worker
+from nbray.raylet.scheduler import Scheduler
 from nbray.raylet.station import EXIT_GRACE, Station
 from nbray.raylet.store import Store
 from nbray.wire.messages import Blocked, Done, Output, Question, Register, ToRaylet
@@ -290,11 +292,11 @@ class Raylet:
             self._scheduler.withdraw_actor(actor)
 
     def reserve(self, group: Group) -> None:
-        self._scheduler.add_group(group)
+        self._scheduler.bundles.add(group)
         self._replan()
 
     def remove_group(self, group: GroupId) -> None:
-        self._scheduler.remove_group(group)
+        self._scheduler.bundles.remove(group)
         self._replan()
 
     def end_session(self, session: SessionId) -> None:
@@ -328,7 +330,7 @@ class Raylet:
         return {worker.tasks[0].spec.id: station.since for worker, station in self._stations.items() if worker.tasks}
 
     def why_waiting(self, task: Task) -> str:
-        return self._scheduler.why_waiting(task)
+        return self._scheduler.bundles.why_waiting(task.spec.options.needs)
 
     def allocate(self, blob: Blob, done: Callable[[Place | Failure], None]) -> None:
         self.store.allocate(blob, done)

@@ -5,18 +5,17 @@ a queue's tasks are short and nothing more fits, several are sent ahead to each 
 ahead can be recalled until the moment it starts, so it never waits behind a long one while it could run elsewhere.
 """
 
-from collections import Counter, deque
-from enum import Enum, auto
-from functools import lru_cache
+from collections import deque
 from itertools import count
-from typing import NamedTuple
 
-from nbray.engine import Group, Task, worker_env
+from nbray.engine import Task
 from nbray.raylet import fairness
-from nbray.raylet.line import Line
-from nbray.raylet.resources import Demand, Grant, Pool, demand, describe
+from nbray.raylet.bundles import Bundles
+from nbray.raylet.instructions import Assign, Instruction, Recall, Reserved, Retire, Spawn
+from nbray.raylet.leases import Profile, Queue, QueueKey, State, Worker, key_of, profile_for
+from nbray.raylet.resources import Grant, Pool
 from nbray.raylet.waiting import Waiting
-from nbray.wire.records import ActorId, GroupId, Needs, ObjectId, SessionId, TaskId
+from nbray.wire.records import ActorId, TaskId
 
 MOST_AHEAD = 256
 AHEAD_SECONDS = 0.005
@@ -24,95 +23,14 @@ AHEAD_SECONDS = 0.005
 
 MOST_FAILED_STARTS = 3
 
-_QueueKey = tuple[SessionId, Needs, int, bool]
-
-
-class Profile(NamedTuple):
-    """What a worker is bound to for good, because libraries read these once, when they load."""
-
-    session: SessionId
-    env: tuple[tuple[str, str], ...]
-    gpu_ids: tuple[str, ...]
-
-
-class State(Enum):
-    STARTING = auto()
-    IDLE = auto()
-    LEASED = auto()
-    STOPPING = auto()
-
-
-class Worker:
-    def __init__(self, id: int) -> None:
-        self.id = id
-        self.state = State.STARTING
-        self.profile: Profile | None = None
-        self.queue: Queue | None = None
-        self.grant: Grant | None = None
-        self.tasks: deque[Task] = deque()
-        """The first runs; the others were sent ahead."""
-        self.actor: Task | None = None
-        self.blocked = False
-        self.ticks = 0
-        """Since it last finished a task."""
-        self.calls = Counter[ObjectId]()
-
-
-class Queue:
-    def __init__(self, key: _QueueKey) -> None:
-        self.key = key
-        self.session, self.needs, self.depth, self.for_actors = key
-        self.demand: Demand = demand(self.needs.resources)
-        self.needs_cpu = not self.needs.group and "CPU" in dict(self.demand)
-        self.tasks = Line()
-        self.workers: list[Worker] = []
-        self.seconds = 0.0
-        """A running mean of its tasks' run times; 0 until one has finished."""
-        self.served = 0
-
-
-class Spawn(NamedTuple):
-    worker: Worker
-
-
-class Assign(NamedTuple):
-    worker: Worker
-    tasks: list[Task]
-    ahead: bool
-
-
-class Recall(NamedTuple):
-    """Must be answered with `recalled`, before any other event."""
-
-    worker: Worker
-
-
-class Retire(NamedTuple):
-    worker: Worker
-
-
-class Reserved(NamedTuple):
-    group: GroupId
-
-
-Instruction = Spawn | Assign | Recall | Retire | Reserved
-
-
-def _key(task: Task) -> _QueueKey:
-    return task.session, task.spec.options.needs, task.depth, task.actor is not None
-
-
-@lru_cache(maxsize=1024)
-def _profile(session: SessionId, needs: Needs, gpus: tuple[tuple[str, int], ...]) -> Profile:
-    return Profile(session, tuple(worker_env(needs).items()), tuple(id for id, _ in gpus))
-
 
 class Scheduler:
     def __init__(self, node: Pool, pool_size: int) -> None:
         """`pool_size` workers are kept ready, and as many may be starting at once."""
         self.node = node
+        self.bundles = Bundles(node)
         self.workers: dict[int, Worker] = {}
-        self.queues: dict[_QueueKey, Queue] = {}
+        self.queues: dict[QueueKey, Queue] = {}
         self._waiting = Waiting()
         self._leased: dict[Queue, None] = {}
         self._pool_size = pool_size
@@ -120,15 +38,13 @@ class Scheduler:
         self._starting = 0
         self._spares_wanted = True
         self._failed_starts = 0
-        self._pending_groups: dict[GroupId, Group] = {}
-        self._bundles: dict[GroupId, list[tuple[Grant, Pool]]] = {}
         self._out: list[Instruction] = []
         self._counter = count(1)
 
     # Events.
 
     def submit(self, task: Task, first: bool = False) -> None:
-        key = _key(task)
+        key = key_of(task)
         queue = self.queues.get(key)
         if queue is None:
             queue = self.queues[key] = Queue(key)
@@ -140,7 +56,7 @@ class Scheduler:
         """Removes a task from its queue, if it is there."""
         if not task.queued:
             return False
-        queue = self.queues[_key(task)]
+        queue = self.queues[key_of(task)]
         queue.tasks.leave(task)
         self._file(queue)
         return True
@@ -243,19 +159,11 @@ class Scheduler:
                 idle += workers[:-1] if profile.session in waiting else workers
         return [worker for worker in sorted(idle, key=lambda worker: worker.ticks)[keep:] if worker.ticks >= ticks]
 
-    def add_group(self, group: Group) -> None:
-        self._pending_groups[group.id] = group
-
-    def remove_group(self, id: GroupId) -> None:
-        self._pending_groups.pop(id, None)
-        for grant, _ in self._bundles.pop(id, ()):
-            grant.give_back()
-
     # Decisions.
 
     def plan(self) -> list[Instruction]:
-        if self._pending_groups:
-            self._reserve_groups()
+        if self.bundles.pending:
+            self._out += map(Reserved, self.bundles.reserve())
         wanted = 0
         waiting = self._waiting.foremost() if self._waiting.size else []
         if waiting:
@@ -289,25 +197,8 @@ class Scheduler:
             if not queue.tasks.size:
                 self.queues.pop(queue.key, None)
 
-    def _reserve_groups(self) -> None:
-        for group in list(self._pending_groups.values()):
-            grants = [grant for bundle in group.bundles if (grant := self.node.take(demand(bundle)))]
-            if len(grants) == len(group.bundles) and (group.strategy != "STRICT_SPREAD" or len(grants) == 1):
-                self._bundles[group.id] = [(grant, Pool(grant.demand, dict(grant.gpus))) for grant in grants]
-                del self._pending_groups[group.id]
-                self._out.append(Reserved(group.id))
-            else:
-                for grant in grants:
-                    grant.give_back()
-
-    def _pools(self, needs: Needs) -> list[Pool]:
-        if not needs.group:
-            return [self.node]
-        bundles = self._bundles.get(needs.group, ())
-        return [pool for index, (_, pool) in enumerate(bundles) if needs.bundle in (-1, index)]
-
     def _take(self, queue: Queue) -> Grant | None:
-        for pool in self._pools(queue.needs):
+        for pool in self.bundles.pools(queue.needs):
             if grant := pool.take(queue.demand):
                 return grant
         return None
@@ -332,7 +223,7 @@ class Scheduler:
                 for flood in fairness.in_the_way(queue, turns, self.node):
                     turns.remove(flood)
                 continue
-            profile = _profile(queue.session, queue.needs, grant.gpus)
+            profile = profile_for(queue.session, queue.needs, grant.gpus)
             source = profile if profile in self._idle and not queue.for_actors else None
             if idle := self._idle.get(source):
                 self._lease(idle.pop(), queue, grant, profile)
@@ -409,20 +300,7 @@ class Scheduler:
         self.stop(worker)
         self._out.append(Retire(worker))
 
-    # Questions.
-
     def holder(self, task: Task) -> Worker | None:
         """The worker to which a task has been sent."""
-        queue = self.queues.get(_key(task))
+        queue = self.queues.get(key_of(task))
         return next((worker for worker in queue.workers if task in worker.tasks), None) if queue else None
-
-    def why_waiting(self, task: Task) -> str:
-        needs = task.spec.options.needs
-        wanted, pools = demand(needs.resources), self._pools(needs)
-        if not pools:
-            return "waiting for its placement group"
-        if not any(pool.could_fit(wanted) for pool in pools):
-            have = tuple((name, pools[0].total.get(name, 0)) for name, _ in wanted)
-            return f"needs {describe(wanted)}, and this server has {describe(have)}"
-        short = tuple((name, amount) for name, amount in wanted if all(p.free.get(name, 0) < amount for p in pools))
-        return f"waiting for {describe(short)}" if short else "waiting for a worker"

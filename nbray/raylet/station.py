@@ -8,10 +8,10 @@ from pathlib import Path
 from nbray.engine import Host, Task
 from nbray.engine.vitals import STACK_DELAY, Answer, await_stack, measure
 from nbray.raylet.connection import Connection
+from nbray.raylet.leases import Worker
 from nbray.raylet.link import LocalLink
 from nbray.raylet.memory import Cost, Gauge
 from nbray.raylet.process import Reaper, WorkerProcess
-from nbray.raylet.scheduler import Worker
 from nbray.raylet.store import Store
 from nbray.wire.messages import Bind, Define, Interrupt, Question, Run
 from nbray.wire.records import ObjectId, TaskId

@@ -120,7 +120,7 @@ def main() -> None:
             if not message.ticket or tickets.claim(message.ticket):
                 runner.run(message)
         elif type(message) is Define:
-            runner.define(message.id, message.payload)
+            runner.functions.define(message.id, message.payload)
     runner.close()
 
 

@@ -126,7 +126,7 @@ class _Worker:
         self._feed.sendall(TICKET.pack(run.ticket))
         for blob, part in zip(blob_ids, parts, strict=True):
             self._blobs.at_hand.setdefault(blob, []).append(part)
-        self._runner.define(run.spec.target, function)
+        self._runner.functions.define(run.spec.target, function)
         self._task, self._result, self._link.used = run.spec.id, None, False
         if isinstance(sys.stdout, _BetweenTasks) and isinstance(sys.stderr, _BetweenTasks):
             sys.stdout, sys.stderr = sys.stdout.stream, sys.stderr.stream
@@ -152,7 +152,7 @@ class _Worker:
             if type(message) is Run:
                 self._run(message)
             elif type(message) is Define:
-                self._runner.define(message.id, message.payload)
+                self._runner.functions.define(message.id, message.payload)
         self._runner.close()
 
 

@@ -3,12 +3,10 @@
 import atexit
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from types import GeneratorType
@@ -22,22 +20,22 @@ from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
 from nbray.wire.errors import describe
 from nbray.wire.messages import Checkpoint, Done, Introduce, Run
-from nbray.wire.records import BarState, Failure, ObjectId, Payload, TaskId
+from nbray.wire.records import BarState, Failure, TaskId
 from nbray.worker import results
 from nbray.worker.call import Call
 from nbray.worker.capture import Capture
+from nbray.worker.functions import Functions
+from nbray.worker.interrupts import Interrupts
 from nbray.worker.results import Results
 
 if TYPE_CHECKING:
     from nbray.worker.concurrency import Lanes
 
 _THREAD_PATIENCE = 0.5
-_GIL_PAUSE = 0.01
-_SYSTEM_PATIENCE = 0.2
 
 
 class Runner:
-    """Made, and given its work, on the main thread, where a signal can interrupt even a system call.
+    """Made, and given its work, on the main thread.
 
     `report` may be called on any thread, and must pass the Done on behind all that the client has sent.
     """
@@ -55,12 +53,9 @@ class Runner:
         self.placement: Run | None = None
         self._log = _own_log() if log is None else log
         self.capture = Capture(context.current_call, self._log, errors)  # type: ignore[arg-type]
-        self._pickled: dict[ObjectId, Payload] = {}
-        self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
-        self._home, self._has_working_dir = os.getcwd(), False
+        self.functions = Functions(client)
         self._actor: Any = None
         self._exited = False
-        self._has_environment = False
         self._checkpoint_every = 0
         self._call_numbers = count(1)
         self._lanes: Lanes | None = None
@@ -68,61 +63,14 @@ class Runner:
         """Over `_calls`, `_skipped`, and each call's `stop`."""
         self._calls: dict[TaskId, Call] = {}
         self._skipped: set[TaskId] = set()
-        self._on_main: Call | None = None
-        self._main_thread = threading.get_ident()
+        self._interrupts = Interrupts()
         context.client, context.worker = client, self
         relay_bars(self._show_bar)
-        self.take_signals()
         client.send(Introduce(os.getpid(), node, time.process_time()))
-
-    def take_signals(self) -> None:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGURG])
-        signal.signal(signal.SIGINT, self._on_sigint)
-        signal.signal(signal.SIGURG, self._on_nudge)
-
-    def _on_sigint(self, *_: object) -> None:
-        if self._on_main is not None:
-            self._on_main.raise_if_due()
-
-    def _on_nudge(self, *_: object) -> None:
-        """Lets the link's thread have the GIL, and raises a cancel whose SIGINT was dropped.
-
-        A handler for SIGINT that an actor (a remote shell, say) has set for itself is respected.
-        """
-        time.sleep(_GIL_PAUSE)
-        if self._actor is None or signal.getsignal(signal.SIGINT) == self._on_sigint:
-            self._on_sigint()
-
-    def _interrupt_main(self) -> None:
-        signal.pthread_kill(self._main_thread, signal.SIGINT)
-        timer = threading.Timer(_SYSTEM_PATIENCE, self._interrupt_children, [self._on_main])
-        timer.daemon = True
-        timer.start()
-
-    def _interrupt_children(self, call: Call | None) -> None:
-        """`os.system` ignores SIGINT while it waits, because it expects the terminal to signal its child."""
-        import psutil
-
-        if call is not None and call.pending and call.exposed and signal.getsignal(signal.SIGINT) == self._on_sigint:
-            signal.pthread_kill(self._main_thread, signal.SIGURG)
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    if child.create_time() > call.loaded - 1:  # the system gives its boot time to the second
-                        child.send_signal(signal.SIGINT)
 
     def _show_bar(self, state: BarState) -> None:
         if isinstance(call := context.current_call(), Call):
             call.show_bar(state)
-
-    def knows(self, function: ObjectId) -> bool:
-        return function in self._pickled
-
-    def define(self, function: ObjectId, payload: Payload | None) -> None:
-        if payload is not None:
-            self._pickled[function] = payload
-        else:
-            self._pickled.pop(function, None)
-            self._loaded.pop(function, None)
 
     def interrupt(self, task: TaskId) -> None:
         """From any thread. A call that has not begun is reported as cancelled now, and skipped when its turn comes."""
@@ -160,11 +108,11 @@ class Runner:
                 return
             self._calls[spec.id] = call
             if lanes is None:
-                call.stop = self._interrupt_main
+                call.stop = self._interrupts.send
         if lanes is not None:
             lanes.start(call)
         else:
-            self._on_main = call
+            self._interrupts.call = call
             self.execute(call)
 
     def execute(self, call: Call) -> None:
@@ -174,7 +122,8 @@ class Runner:
                 function, args, kwargs = self.prepare(call)
                 call.exposed = True
                 call.raise_if_due()
-                outcome = self.conclude(call, function(*args, **kwargs))
+                value = function(*args, **kwargs)  # freed only after the report, since a large one takes a while
+                outcome = self.conclude(call, value)
             finally:
                 call.exposed = False
         except BaseException as error:  # the user's code
@@ -190,9 +139,7 @@ class Runner:
         if self._lanes is not None:
             context.running.set(call)
         if not spec.method:
-            if self.client.ambient is not None and not self._has_environment and spec.options.needs.has_environment:
-                self._enter_environment(call)
-            function = self._function(spec.target)
+            function = self.functions.enter(call)
             if run.actor is not None and run.actor.checkpoint is not None:
                 return self.client.unpack, (run.actor.checkpoint,), {}
         elif spec.method in BUILT_IN_METHODS:
@@ -203,14 +150,6 @@ class Runner:
         call.loaded = time.time()
         return function, args, kwargs
 
-    def _enter_environment(self, call: Call) -> None:
-        from nbray.worker import environment
-
-        with call.interruptible():
-            environment.enter(self.client, call.run.spec.options.needs)
-        self._has_environment = True
-        self._home, self._has_working_dir = os.getcwd(), bool(call.run.spec.options.needs.working_dir)
-
     def checkpoint(self, after: TaskId = 0) -> None:
         assert self.placement is not None
         if self._actor is None:
@@ -220,16 +159,6 @@ class Runner:
         except (TypeError, pickle.PicklingError) as error:
             raise arguments.unpicklable(f"a checkpoint of the actor {self.placement.spec.name}", error) from None
         self.client.send(Checkpoint(self.placement.spec.id, payload, after))
-
-    def _function(self, id: ObjectId) -> Any:
-        if id not in self._loaded:
-            self._loaded[id] = self.client.unpack(self._pickled[id])
-        directory, function = self._loaded[id]
-        if self._has_working_dir or directory is None:
-            directory = self._home
-        with suppress(OSError):  # it has been deleted, which the task may not mind
-            os.chdir(directory)  # whatever an earlier task did
-        return function
 
     def conclude(self, call: Call, value: object) -> Results:
         if call.run.actor is not None:
@@ -245,7 +174,7 @@ class Runner:
         if isinstance(error, ExitActor):
             self._exited = True
             self.finish(call, ([], None, ()), started, exit=True)
-        elif type(error) is RuntimeEnvSetupError and not self._has_environment:
+        elif type(error) is RuntimeEnvSetupError and not self.functions.has_environment:
             self.finish(call, ([], Failure("RuntimeEnvSetupError", str(error)), ()), started)
         elif call.cancelled and (isinstance(error, KeyboardInterrupt) or _is_cancellation(error)):
             self.finish(call, ([], results.cancelled(f"{spec.name}()"), ()), started)

@@ -8,8 +8,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from nbray.raylet.instructions import Assign, Recall, Reserved, Retire, Spawn
+from nbray.raylet.leases import State
 from nbray.raylet.resources import UNIT, Pool, demand
-from nbray.raylet.scheduler import Assign, Recall, Reserved, Retire, Scheduler, Spawn, State
+from nbray.raylet.scheduler import Scheduler
 from nbray.server.core import Server
 from nbray.wire import messages as m
 from nbray.wire.records import ID_BITS, ActorOptions, Failure, Needs, Options, Payload
@@ -91,10 +93,10 @@ class ImaginaryRaylet:
         self.scheduler.withdraw_actor(actor)
 
     def reserve(self, group):
-        self.scheduler.add_group(group)
+        self.scheduler.bundles.add(group)
 
     def remove_group(self, group):
-        self.scheduler.remove_group(group)
+        self.scheduler.bundles.remove(group)
 
     def nodes(self):
         return []
@@ -155,7 +157,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(needs=st.sampled_from(NEEDS), dep=st.none() | choice, restarts=st.integers(0, 2))
     def create_actor(self, needs, dep, restarts):
-        spec = self.spec(self.function, needs, dep)
+        spec = self.spec(self.function, needs, dep, retries=0)  # a creation is restarted, never retried
         self.actors.append(spec.id)
         self.send(m.CreateActor(spec, ActorOptions(b"", max_restarts=restarts)))
 
@@ -231,7 +233,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def resources_balance(self):
-        bundles = [bundle for reserved in self.scheduler._bundles.values() for bundle in reserved]
+        bundles = [bundle for reserved in self.scheduler.bundles._reserved.values() for bundle in reserved]
         for pool in [self.scheduler.node, *(pool for _, pool in bundles)]:
             held = Counter()
             for worker in self.scheduler.workers.values():

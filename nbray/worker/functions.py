@@ -1,0 +1,47 @@
+"""The functions and classes that a worker has been given, and the surroundings in which they run."""
+
+import os
+from typing import Any
+
+from nbray.client.client import Client
+from nbray.wire.records import ObjectId, Payload
+from nbray.worker.call import Call
+
+
+class Functions:
+    def __init__(self, client: Client) -> None:
+        self.has_environment = False
+        self._client = client
+        self._pickled: dict[ObjectId, Payload] = {}
+        self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
+        self._home, self._has_working_dir = os.getcwd(), False
+
+    def define(self, function: ObjectId, payload: Payload | None) -> None:
+        if payload is not None:
+            self._pickled[function] = payload
+        else:
+            self._pickled.pop(function, None)
+            self._loaded.pop(function, None)
+
+    def enter(self, call: Call) -> Any:
+        """The call's function, once this process is in its runtime_env and its directory."""
+        spec = call.run.spec
+        if self._client.ambient is not None and not self.has_environment and spec.options.needs.has_environment:
+            self._build_environment(call)
+        if spec.target not in self._loaded:
+            self._loaded[spec.target] = self._client.unpack(self._pickled[spec.target])
+        directory, function = self._loaded[spec.target]
+        try:  # noqa: SIM105 (`suppress` costs a twentieth of a small task)
+            os.chdir(self._home if self._has_working_dir else directory or self._home)  # whatever an earlier task did
+        except OSError:  # it has been deleted, which the task may not mind
+            pass
+        return function
+
+    def _build_environment(self, call: Call) -> None:
+        from nbray.worker import environment
+
+        needs = call.run.spec.options.needs
+        with call.interruptible():
+            environment.enter(self._client, needs)
+        self.has_environment = True
+        self._home, self._has_working_dir = os.getcwd(), bool(needs.working_dir)
