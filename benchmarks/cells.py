@@ -12,7 +12,7 @@ LOOP = "total = 0\nfor i in range(3_000_000):\n    total += i"
 
 
 @cache
-def _notebook(system):
+def notebook(system):
     """The shell, and the function that runs a cell remotely."""
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
@@ -24,19 +24,19 @@ def _notebook(system):
 def _nbray_notebook(system):
     if not isinstance(system, Nbray):
         raise Unsupported
-    return _notebook(system)
+    return notebook(system)
 
 
 @workload("empty cell", "ms")
 def empty_cell(system):
-    _, remote = _notebook(system)
+    _, remote = notebook(system)
     while True:
         yield latency(lambda _: remote("pass"))
 
 
 @workload("cell with a variable each way", "ms")
 def cell_with_variables(system):
-    shell, remote = _notebook(system)
+    shell, remote = notebook(system)
 
     def step(number):
         shell.user_ns["x"] = number

@@ -8,11 +8,13 @@ from importlib.util import find_spec
 from itertools import count
 
 from benchmarks import jobs
+from benchmarks.cells import notebook
 from benchmarks.systems import Unsupported
 from benchmarks.timing import check, timed
 from benchmarks.workloads import register_sized
 
 MB = 10**6
+REVERSE = "y = x[::-1].copy()"
 
 
 def _bytes(random, size):
@@ -79,6 +81,26 @@ def _there_and_back(make, system, size):
         yield seconds
 
 
+def _through_a_cell(make, system, size):
+    """The cell makes a new value from the one that it reads, so that neither direction can be skipped."""
+    import numpy
+
+    shell, remote = notebook(system)
+    for seed in count():
+        value = shell.user_ns["x"] = make(numpy.random.default_rng([seed, size]), size)
+
+        def run():
+            remote(REVERSE, sends=["x"], fetches=["y"])
+            shell.run_cell("y = y").raise_error()
+
+        seconds, _ = timed(run)
+        check(jobs.summary(shell.user_ns["y"][::-1]), jobs.summary(value))
+        remote("del x, y")
+        shell.user_ns.pop("x", None), shell.user_ns.pop("y", None)
+        del value
+        yield seconds
+
+
 for name, title, make, size in [
     ("bytes-100b", "100 B of bytes", _bytes, 100),
     ("array-100kb", "array of 100 kB", _array, MB // 10),
@@ -94,3 +116,5 @@ for name, title, make, size in [
     ("forest", "fitted forest of 100 trees", _forest, 100),
 ]:
     register_sized(name, f"{title}, there and back", size, partial(_there_and_back, make))
+    if name in ("array-5mb", "array-200mb", "frame", "objects"):
+        register_sized(f"cell-{name}", f"{title}, through a cell", size, partial(_through_a_cell, make))

@@ -196,7 +196,8 @@ def test_a_wait_during_an_outage_can_be_interrupted(server):
 
 def test_a_fork_leaves_the_link_alone_and_the_child_is_told_why_it_cannot_connect(server):
     source = """
-        import os, sys
+        import os, warnings
+        warnings.filterwarnings("ignore", ".*use of fork")  # Python's own, from 3.12 on
         os.dup2(1, 2)
         nbray.init()
         ref = nbray.put(os.urandom(2_000_000))
