@@ -25,7 +25,7 @@ from nbray.wire import messages as m
 from nbray.wire.errors import to_exception
 from nbray.wire.framing import encode
 from nbray.wire.records import ID_BITS, Blob, Failure, Needs, ObjectId, Payload, TaskId
-from nbray.wire.serialization import ATOMS, INLINE_LIMIT, Serialized, serialize
+from nbray.wire.serialization import ATOMS, INLINE_LIMIT, Serialized, load_large, serialize
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -148,7 +148,7 @@ class Client:
                 data, *buffers = self.blobs.read(self, payload.blob)
             except ObjectLostError as error:
                 return self._unpack(self._recover(payload.blob, error))
-            return pickle.loads(data, buffers=buffers)
+            return load_large(data, buffers)
         if payload.buffers:
             return pickle.loads(payload.data, buffers=map(bytearray, payload.buffers))
         return pickle.loads(payload.data)

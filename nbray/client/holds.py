@@ -113,4 +113,5 @@ class Holds:
 
     def close(self) -> None:
         self._closed = True
+        self._watchers.clear()  # their actions keep memory
         self._dead.put(None)

@@ -13,7 +13,7 @@ import msgspec
 from grpc import StatusCode
 
 from nbray.client import context
-from nbray.client.buffers import empty_buffer
+from nbray.client.buffers import Recycler
 from nbray.client.client import Client
 from nbray.client.exchange import POLL, GrpcLink
 from nbray.client.progress import transfer_bar
@@ -136,15 +136,15 @@ class _Upload(_Transfer):
 
 
 class _Download(_Transfer):
-    def __init__(self, link: GrpcLink, blob: Blob) -> None:
+    def __init__(self, link: GrpcLink, blob: Blob, buffer: memoryview) -> None:
         super().__init__(link, blob)
-        self.buffer = empty_buffer(self.size)
+        self._buffer = buffer
         self._next = 0
 
     def _attempt(self, channel: grpc.Channel) -> bool:
         for chunk in self._begin(channel, "Download", iter([encode((self._blob, self._next))])):
             offset, size = self._spans[self._next]
-            self.buffer[offset : offset + size] = chunk
+            self._buffer[offset : offset + size] = chunk
             self._next += 1
             self.moved = offset + size
         return self._next == len(self._spans)
@@ -154,6 +154,7 @@ class GrpcBlobs:
     def __init__(self, link: GrpcLink) -> None:
         datapath.keep_freed_buffers()
         self._link = link
+        self._buffers = Recycler()
         self._orders = SimpleQueue[_Transfer]()
         threading.Thread(target=self._dispatch, name="nbray-transfers", daemon=True).start()
 
@@ -162,6 +163,8 @@ class GrpcBlobs:
         while not self._link.over:
             with suppress(Empty):
                 self._obey(self._orders.get(timeout=1))
+            self._buffers.expire()
+        self._buffers.clear()
 
     def _obey(self, transfer: _Transfer) -> None:
         if transfer.unwanted:
@@ -200,6 +203,6 @@ class GrpcBlobs:
             raise
 
     def read(self, client: Client, blob: Blob) -> list[memoryview]:
-        download = _Download(self._link, blob)
-        self._wait(client, download, "Downloading")
-        return chunks.split(download.buffer, blob.sizes)
+        buffer = self._buffers.lend(client.holds, chunks.extent(blob.sizes))
+        self._wait(client, _Download(self._link, blob, buffer), "Downloading")
+        return chunks.split(buffer, blob.sizes)

@@ -1,18 +1,18 @@
 """The server of `nbray serve`, which listens for clients over gRPC until it is told to stop."""
 
 import asyncio
-import ctypes
 import gc
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
 from nbray.engine import Engine, Host
 from nbray.raylet import Raylet
+from nbray.server import allocator
 from nbray.server.core import Server
 from nbray.server.datapath import Datapath
 from nbray.server.packages import installed_versions
@@ -62,8 +62,7 @@ async def _expire(visits: Visits) -> NoReturn:
         if visits.ended and visits.ended >= len(visits.visitors):  # so that the pause is paid for by what it frees
             visits.ended = 0
             gc.collect()
-            with suppress(AttributeError):  # only glibc has it, and only glibc keeps so much
-                ctypes.CDLL(None).malloc_trim(0)
+        allocator.trim()
 
 
 async def serve(
@@ -86,6 +85,7 @@ async def serve(
 
         return RayEngine(engine_host, ray_address, config)
 
+    allocator.use_one_heap()
     datapath.keep_freed_buffers()
     listener = grpc.aio.server(options=_OPTIONS)
     url = _listen(listener, host, port, identity)

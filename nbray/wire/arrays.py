@@ -16,7 +16,15 @@ def reducers() -> dict[type, Callable[[Any], Any]]:
 
 
 def _reduce_array(array: Any) -> Any:
-    """An array arrives writable even if it was not, as pandas' views of its columns are not."""
+    """An array arrives writable even if it was not, as pandas' views of its columns are not.
+
+    numpy would copy a strided array, or one of dates, into the pickle and out of it again.
+    """
+    if array.nbytes >= _LARGE and not array.dtype.hasobject:
+        if not array.flags.forc:
+            array = array.copy()
+        if array.dtype.kind in "mM":
+            return _view, (array.view("i8"), array.dtype)
     if not array.flags.writeable and array.flags.forc:  # any other is copied anyway
         array = array.view()
         try:
@@ -24,6 +32,10 @@ def _reduce_array(array: Any) -> Any:
         except ValueError:
             array = array.copy("A")
     return array.__reduce_ex__(5)
+
+
+def _view(array: Any, dtype: Any) -> Any:
+    return array.view(dtype)
 
 
 def _reduce_tensor(tensor: Any) -> Any:

@@ -1,6 +1,7 @@
 """Values to frames and back: cloudpickle at protocol 5, with large buffers left where they are."""
 
 import copyreg
+import gc
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -157,6 +158,18 @@ def serialize(value: object) -> Serialized:
         pickler.dump(value)
     stream = [memoryview(part) for part in parts]
     return Serialized(stream, [buffer.raw() for buffer in buffers], refs, pickler.bindings, type(value).__name__)
+
+
+def load_large(data: memoryview, buffers: list[memoryview]) -> Any:
+    """The collector would search the new objects again and again, though none of them is garbage."""
+    __tracebackhide__ = True
+    if not gc.isenabled():
+        return pickle.loads(data, buffers=buffers)
+    try:
+        gc.disable()
+        return pickle.loads(data, buffers=buffers)
+    finally:
+        gc.enable()
 
 
 def dumps(value: object) -> bytes:

@@ -41,10 +41,13 @@ def test_an_argument_is_a_snapshot(ray, held, size):
     [
         np.arange(LARGE, dtype="f4").reshape(100, -1).T,
         np.arange(LARGE)[::3],
+        np.arange(LARGE).reshape(100, -1)[::-1, ::2].T,
+        np.arange(LARGE).astype(">M8[s]")[::2],
+        np.arange(LARGE).astype("m8[ns]").reshape(100, -1).T,
         np.zeros((0, 3)),
         np.array([(1, "a")], dtype=[("n", "i2"), ("s", "U1")]),
     ],
-    ids=["fortran", "strided", "empty", "structured"],
+    ids=["fortran", "strided", "reversed", "dates", "durations", "empty", "structured"],
 )
 def test_arrays_survive_a_round_trip_through_a_task(ray, array):
     np.testing.assert_array_equal(ray.get(ray.remote(lambda x: x).remote(array)), array, strict=True)

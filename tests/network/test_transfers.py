@@ -27,6 +27,19 @@ def test_an_upload_and_a_download_that_are_cut_half_way_go_on_from_there(proxy):
     assert 400 * MB < proxy.moved < 450 * MB
 
 
+def test_a_download_never_takes_the_memory_of_a_value_that_is_still_used(proxy):
+    refs = [nbray.put(noise(3 * MB, seed)) for seed in range(6)]
+    tails = []
+    for seed, ref in enumerate(refs):
+        value = nbray.get(ref)
+        assert np.array_equal(value, noise(3 * MB, seed))
+        if seed % 2:
+            tails.append(value[-100:])
+        del value
+        store_used()  # which waits until all that was dropped has been released
+    assert all(map(np.array_equal, tails, [noise(3 * MB, seed)[-100:] for seed in (1, 3, 5)]))
+
+
 def test_transfers_are_intact_after_many_cuts(proxy):
     chance = random.Random(1)
     proxy.cut_after([chance.choice([chance.randrange(1, 2000), chance.randrange(8 * MB)]) for _ in range(40)])
