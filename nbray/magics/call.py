@@ -108,6 +108,15 @@ class Call:
             self._watch()
         return True
 
+    def take_result(self) -> Any:
+        value = api.get(self.talk.result)
+        self.let_go()
+        return value
+
+    def let_go(self) -> None:
+        """Once it has ended. The server can then free the reply, however long this object is kept."""
+        del self.talk
+
     def cancel(self) -> None:
         self.cancelled = True
         api.cancel(self.talk.result)
@@ -167,7 +176,7 @@ class Call:
     def _answer(self, question: Question) -> None:
         """Always answers, since the shell may be waiting where no interrupt reaches it."""
         try:
-            with self._workspace.answering(self.shell, self):
+            with self._workspace.transport.answering(self.shell, self):
                 answer = Answer(question.id, self._reply_to(question.body))
             self.talk.send(answer)
         except BaseException as error:  # from the user's code, or from the keyboard

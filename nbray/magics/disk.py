@@ -66,9 +66,9 @@ class KernelDisk:
             for table in (self._written, *self._untold.values()):
                 table.pop(os.path.abspath(name), None)
 
-    def after_local_cell(self, source: str) -> None:
-        self._cell_ran = True
-        self.stale.after_cell(source)
+    def after_cell(self, local_source: str | None) -> None:
+        self._cell_ran |= local_source is not None
+        self.stale.after_cell(local_source or "")
 
     def place_on_server(self) -> str:
         """Where remote cells work, or the server's root if they have left that."""

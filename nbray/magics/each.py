@@ -181,7 +181,7 @@ class _Sweep:
             raise TimeoutError(f"The cell ran past --timeout. {note}")
         del self._running[index]
         try:
-            copy.reply = reply = api.get(copy.call.talk.result)
+            copy.reply = reply = copy.call.take_result()
         except RayError as error:
             copy.take(self.screen)
             error.add_note(note)

@@ -138,8 +138,7 @@ class Extension:
         if not self._cells and self._workspace is not None and (workspace := self.current_workspace()):
             with StopButton():  # the cell has ended, and there is nothing left to stop
                 workspace.variables.after_local_cell()
-                if result is not None and not self._was_remote:
-                    workspace.disk.after_local_cell(result.info.raw_cell)
+                workspace.disk.after_cell(None if result is None or self._was_remote else result.info.raw_cell)
                 workspace.succession.update()
 
 

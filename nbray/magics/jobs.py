@@ -303,6 +303,7 @@ class Jobs:
             job.tell_end(outcome)
             notes = list(outcome.notes)
         job.ticket = None
+        job.call.let_go()
         if job.reply:
             workspace.disk.note_written(job.reply.files)
         if job.state in ("failed", "timed out"):

@@ -125,7 +125,7 @@ def _attend(
     screen.hurried = lambda: call.cancelled
     with call.button:
         try:
-            reply: Reply | None = api.get(call.talk.result) if call.attend(on_tick) else None
+            reply: Reply | None = call.take_result() if call.attend(on_tick) else None
         except TaskCancelledError:
             shell.settings = None
             workspace.variables.abandon(ticket)

@@ -13,7 +13,7 @@ from nbray.cells.protocol import Front
 from nbray.cells.settings import Settings
 from nbray.cells.shell import RemoteShell
 from nbray.magics.flags import did_you_mean
-from nbray.wire.units import format_size
+from nbray.wire.units import format_amounts, format_size
 
 MAIN = "main"
 
@@ -68,8 +68,8 @@ class Shells:
 
     def start(self, name: str, resources: Resources) -> Shell:
         options = as_options(resources) if resources else {"unconfined": True}
-        actor_class: Any = api.remote(RemoteShell)
-        actor_class.__name__ = f"shell {name}"  # what the server's messages and the panels call it
+        # The server's messages and the panels call an actor by its class's name.
+        actor_class = api.remote(type(f"shell {name}", (RemoteShell,), {}))
         handle = actor_class.options(**options, runtime_env={"env_vars": hash_seed()}).remote(self._front)
         return self.adopt(name, resources, handle)
 
@@ -121,10 +121,7 @@ def as_options(resources: Resources) -> dict[str, Any]:
 
 
 def describe(resources: Resources) -> str:
-    return ", ".join(
-        f"{format_size(amount)} of memory" if key == "memory" else f"{amount:g} {key}"
-        for key, amount in resources.items()
-    )
+    return format_amounts(resources.items()) if resources else ""
 
 
 def _amount(key: str, amount: float) -> str:

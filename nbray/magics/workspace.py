@@ -1,26 +1,22 @@
 """All that the notebook has on one server: its shells, the variables in them, its jobs and its widgets."""
 
-import contextlib
 import platform
 import re
-import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from IPython.core.error import UsageError
 
 from nbray import api
 from nbray.api.connection import ConnectionInfo
-from nbray.api.conversation import Conversation
 from nbray.cells import protocol
 from nbray.cells.errors import pickles_of
 from nbray.cells.protocol import Cell, Front, Request
 from nbray.cells.settings import ShellSettings
 from nbray.cells.variables import KernelVariables
-from nbray.exceptions import ActorDiedError, OutOfMemoryError, RayError, TaskCancelledError
+from nbray.exceptions import ActorDiedError, OutOfMemoryError, RayError
 from nbray.magics import runs
-from nbray.magics.call import DEATHS, Call
 from nbray.magics.disk import KernelDisk
 from nbray.magics.flags import Flags
 from nbray.magics.jobs import Jobs
@@ -30,6 +26,7 @@ from nbray.magics.sessions import Succession
 from nbray.magics.shells import Resources, Shell, Shells, describe
 from nbray.magics.status import StatusLine, summary, worth_telling
 from nbray.magics.tracebacks import Tracebacks
+from nbray.magics.transport import ShellTransport
 from nbray.magics.widgets import RemoteWidgets
 
 _LAST_ERROR = re.compile(r"\b(?:last_(?:type|value|exc|traceback)|print_last)\b")
@@ -40,8 +37,6 @@ _BELOW_THE_CELL = re.compile(
 
 
 class Workspace:
-    """Also the `Transport` of its variables."""
-
     def __init__(self, ipython: Any, tracebacks: Tracebacks, connection: ConnectionInfo) -> None:
         self.ipython = ipython
         self.tracebacks = tracebacks
@@ -55,10 +50,10 @@ class Workspace:
         self.shells = Shells(self.front)
         self.jobs = Jobs(self)
         self.widgets = RemoteWidgets(self._deliver)
-        self.variables = KernelVariables(ipython, self)
+        self.transport = ShellTransport(self)
+        self.variables = KernelVariables(ipython, self.transport)
         self.succession = Succession(self)
         self._allowance = Allowance() if self.front.jupyter else None
-        self._answering: dict[tuple[int, str], Call] = {}
 
     def connected(self) -> bool:
         return api.current_connection() is self.connection
@@ -106,7 +101,7 @@ class Workspace:
     def request(
         self, shell: Shell | None, work: Cell | protocol.CommMessage, variables: Any, **options: Any
     ) -> Request:
-        return Request(work, variables, None, self.disk.describe(shell), self._parent_id(), **options)
+        return Request(work, variables, None, self.disk.describe(shell), self.parent_id(), **options)
 
     def follow(self, shell: Shell, reply: protocol.Reply) -> None:
         """Take on the settings, the working directory and the files that a cell left."""
@@ -189,48 +184,10 @@ class Workspace:
         self.widgets.close(shell.name)
         return self.variables.lose(shell.name)
 
-    @contextlib.contextmanager
-    def answering(self, shell: str, call: Call) -> Iterator[None]:
-        """While a shell waits for this thread's answer it takes no new call, so questions for it use the open one."""
-        key = (threading.get_ident(), shell)
-        outermost = key not in self._answering
-        self._answering.setdefault(key, call)
-        try:
-            yield
-        finally:
-            if outermost:
-                del self._answering[key]
-
-    def ask(self, shell: str, question: Any) -> Any:
-        if open_call := self._answering.get((threading.get_ident(), shell)):
-            return open_call.ask(question)
-        target, screen = self.shells.get(shell) or self.open_shell(shell, {}), self.screen()
-        call = Call(self, shell, Conversation(target.handle.serve, question, self._parent_id()), screen)
-        screen.hurried = lambda: call.cancelled
-        with call.button:
-            if not call.attend(self.jobs.waiting_notice(shell)):
-                self.jobs.detach(target, None, call)
-                raise KeyboardInterrupt
-        screen.close()
-        try:
-            return api.get(call.talk.result)
-        except TaskCancelledError:
-            raise KeyboardInterrupt from None
-        except DEATHS as error:
-            raise self.death_of(target, error) from None
-
-    def tell(self, shell: str, question: Any) -> None:
-        if target := self.shells.get(shell):
-            with contextlib.suppress(ConnectionError):
-                target.handle.take_note.remote(question)
-
-    def get(self, ref: Any) -> Any:
-        return api.get(ref)
-
     def _deliver(self, shell: str, message: dict[str, Any], names: Iterable[str]) -> None:
         if target := self.shells.get(shell):
             runs.deliver_to_widget(self, target, message, names)
 
-    def _parent_id(self) -> str:
+    def parent_id(self) -> str:
         parent = self.ipython.kernel.get_parent() if self.front.jupyter else {}
         return str(parent.get("header", {}).get("msg_id", ""))

@@ -110,7 +110,7 @@ def test_a_workers_put_outlives_the_worker_and_reaches_the_client():
 
 
 def test_a_remote_cell_on_another_node_prints_asks_and_stops(server):
-    with Kernel(env=server.env) as kernel:
+    with Kernel(env=server.env | {"PYTHONHASHSEED": "7"}) as kernel:
         kernel.check("%load_ext nbray\nimport numpy as np\ndata = np.ones(1_000_000)")
         cell = "%%remote --resource left=1\n"
         source = "import nbray\nprint(input('who? '), nbray.get_runtime_context().get_node_id())\ndata += 1"
@@ -120,6 +120,8 @@ def test_a_remote_cell_on_another_node_prints_asks_and_stops(server):
         kernel.interrupt()
         assert running.wait().error["ename"] == "KeyboardInterrupt"
         assert kernel.check("import sys\nprint(kept, data[0], 'ray' in sys.modules)").strip() == "2000000.0 2.0 False"
+        kernel.check("%%remote --resource right=1 --each word=['a'] --into hashes\nhash(word)")
+        assert kernel.check(cell + "hash('a')") == kernel.check("hashes[0]") == kernel.check("hash('a')")
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,6 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.kernels import Kernel
-from tests.servers import serve_on_ray
-
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 TOUR = NOTEBOOKS / "01-tour.ipynb"
 COLOURS = r"(?:\x1b\[[0-9;?]*[a-zA-Z])*"
@@ -106,17 +103,3 @@ def test_terminal_ipython(environment, tmp_path):
         enter(9, "z + 100", out(9, 105))
     finally:
         terminal.close(force=True)
-
-
-def test_a_cell_its_output_and_the_stop_button_on_ray(tmp_path, gate):
-    with serve_on_ray(cwd=tmp_path) as server, Kernel(env=server.env | {"PYTHONHASHSEED": "7"}) as kernel:
-        kernel.check("%load_ext nbray\nb = a = [1]")
-        result = kernel.run("%%remote\na.append(2)\nprint(1)\n!echo 2\ndisplay(3)\nint(input())", inputs=["4"])
-        assert result.text.split() == list("1234")
-        assert kernel.check("b") == "[1, 2]"
-        assert kernel.check("%%remote\nhash('word')") == kernel.check("hash('word')")
-        stopped = kernel.start(f"%%remote\nkept = 5\nprint('running')\n{gate.wait}").wait_for("running")
-        kernel.interrupt()
-        assert stopped.wait().reply["ename"] == "KeyboardInterrupt"
-        kernel.check("%%remote --each n=[1, 2] --into out\nn * kept")
-        assert kernel.check("%%remote\nout") == "[5, 10]"

@@ -159,6 +159,15 @@ def test_a_job_s_output_that_is_not_html_is_shown_whole_by_wait(local):
     assert "shown by `%nbray wait`" in job.text
 
 
+def test_the_server_keeps_no_reply_of_a_cell_a_job_or_a_copy(local):
+    local.check("import gc, nbray, time\ngc.disable()")
+    for flags in ["", "--bg", "--each i=[1, 2] --into out"]:
+        local.check(f"%%remote {flags}\nlen('abc')")
+    local.check("%nbray wait")
+    replies = "any(row.type == 'Reply' for row in nbray.state.objects())"
+    local.check(f"while {replies}: time.sleep(0.01)\ngc.enable()")
+
+
 def test_a_job_cannot_ask_for_input(local):
     local.check("%%remote --bg\ninput()")
     assert local.run("%nbray wait").reply["ename"] == "EOFError"

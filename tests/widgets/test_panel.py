@@ -177,3 +177,10 @@ except KeyboardInterrupt:
     saved = page.save()
     outputs = [output for output in saved.cells[-2].outputs if "nbray" not in output.get("metadata", {})]
     assert [output.text for output in outputs] == ["begun\nstopped\n"] and "widgets" not in saved.metadata
+
+
+def test_a_job_s_markdown_is_drawn_under_its_cell_and_a_cleared_one_is_replaced(page):
+    frames = "for word in ('first', 'second'): clear_output(); display(Markdown(f'**{word}**')); time.sleep(0.3)"
+    cell = page.run(f"%%remote --bg\nfrom IPython.display import Markdown, clear_output\n{frames}")
+    expect(cell.locator(".jp-RenderedMarkdown strong")).to_have_text(["second"])
+    page.run("%nbray wait")

@@ -6,6 +6,9 @@ const RATE_WINDOW = 10;
 
 const unfinishedOf = (row) => row.running + row.waiting;
 
+/** Cells have nothing in common but their name, unlike the copies of one. */
+const isCell = (row) => row.name.startsWith("%%remote") && !row.name.includes("--each");
+
 /** From the pace of the last seconds, or for slow tasks from their mean time. */
 function timeLeft(row, history, now) {
   const done = row.finished + row.failed;
@@ -23,7 +26,7 @@ function functionRow() {
   const progress = bar(...STATES);
   const history = [];
   function update(row, now) {
-    const seconds = timeLeft(row, history, now);
+    const seconds = isCell(row) ? null : timeLeft(row, history, now);
     put(name, row.name);
     const parts = STATES.filter((state) => row[state]).map((state) => `${numbers.format(row[state])}\u00a0${state}`);
     const left = seconds === null ? "" : `about ${seconds < 90 ? `${Math.ceil(seconds)} s` : duration(seconds)} left`;
