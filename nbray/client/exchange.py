@@ -49,6 +49,8 @@ def _raise_if_final(error: Any) -> None:
             raise _Over("lost: the server has restarted, with another token")
         case StatusCode.INVALID_ARGUMENT:
             raise _Over(f"moved: the server refused a message ({error.details()})")
+        case StatusCode.DATA_LOSS:
+            raise _Over(f"moved: {error.details()}")
 
 
 class GrpcLink:

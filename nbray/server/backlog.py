@@ -13,6 +13,8 @@ from nbray.wire.messages import Bar, Item, Output, Reply, ToPeer
 from nbray.wire.units import format_size
 
 MOST_OUTPUT = 16 << 20
+MOST_BEHIND = 512 << 20
+"""The bound while the client is connected, and only slow."""
 
 _OVERHEAD = 200
 """About what a queued message costs beside its content."""
@@ -35,7 +37,7 @@ class Backlog:
         self._cost = 0
         self._dropped = 0
 
-    def add(self, message: ToPeer, is_output: bool = False) -> None:
+    def add(self, message: ToPeer, is_output: bool = False, bound: int = MOST_OUTPUT) -> None:
         """`is_output` marks an item that carries output."""
         if isinstance(message, Reply | Bar):
             key = (Reply, message.request) if isinstance(message, Reply) else (Bar, message.state.id)
@@ -48,7 +50,7 @@ class Backlog:
         if isinstance(message, Output | Bar) or (is_output and isinstance(message, Item)):
             self._output.append((number, _size(message) + _OVERHEAD))
             self._cost += self._output[-1][1]
-            while self._cost > MOST_OUTPUT and len(self._output) > 1:
+            while self._cost > bound and len(self._output) > 1:
                 oldest, cost = self._output.popleft()
                 self._cost -= cost
                 self._dropped += cost - _OVERHEAD
@@ -58,7 +60,7 @@ class Backlog:
     def pop(self) -> ToPeer:
         if self._dropped:
             size, self._dropped = format_size(self._dropped), 0
-            return Output(0, 0, "stderr", f"nbray: {size} of earlier output was dropped while no one was connected.\n")
+            return Output(0, 0, "stderr", f"nbray: {size} of earlier output was dropped, as the link was down or slow.\n")
         key, message = self.messages.popitem(last=False)
         if self._output and self._output[0][0] == key:
             self._cost -= self._output.popleft()[1]

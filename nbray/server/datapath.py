@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 import os
 import socket
 import time
@@ -28,6 +29,11 @@ from nbray.wire.version import PROTOCOL, PYTHON, VERSION
 Context = grpc.aio.ServicerContext[Any, Any]
 Metadata = dict[str, Any]
 Method = Callable[[Metadata, AsyncIterator[bytes], Context], Awaitable[None]]
+
+_LONGEST_DETAILS = 2000
+"""Bytes. They travel in a header of at most 8 KiB, where each may take three."""
+
+_log = logging.getLogger("nbray")
 
 
 async def _requests(context: Context) -> AsyncIterator[bytes]:
@@ -83,9 +89,12 @@ class Datapath:
                 code, details = StatusCode.DATA_LOSS, f"{type(error).__name__}: {error}"
             except Refused as error:
                 code, details = StatusCode.DATA_LOSS, f"{error.args[0].kind}: {error.args[0].message}"
+            except Exception as error:  # the client would take any other status for a break, and try for ever
+                _log.exception("A call of the Datapath has failed.")
+                code, details = StatusCode.DATA_LOSS, f"RayError: nbray's server has failed with {error!r}"
             else:
                 return
-            await context.abort(code, details[:2000])  # it travels in a header, whose size is limited
+            await context.abort(code, details.encode(errors="replace")[:_LONGEST_DETAILS].decode(errors="ignore"))
 
         return grpc.stream_stream_rpc_method_handler(call)
 

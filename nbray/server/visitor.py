@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.msgpack import Decoder
 
-from nbray.server.backlog import Backlog
+from nbray.server.backlog import MOST_BEHIND, Backlog
 from nbray.server.core import Server
 from nbray.server.sessions import Peer
 from nbray.server.transfers import Transfers
@@ -63,8 +63,10 @@ class Visitor:
                     kept.items.popleft()
             elif type(message) is m.Ready and (kept := self._kept.get(message.id)) and kept.left is not None:
                 return
-        if self.stream is None or self._backlog.messages or self.replay.backlog > WINDOW:
+        if self.stream is None:
             self._backlog.add(message, is_output)
+        elif self._backlog.messages or self.replay.backlog > WINDOW:
+            self._backlog.add(message, is_output, MOST_BEHIND)
         else:
             self.replay.send(encode(message))
             self.stirred.set()

@@ -3,6 +3,7 @@
 import faulthandler
 import gc
 import os
+import re
 import signal
 import socket
 import sys
@@ -67,6 +68,11 @@ class Wait:
                     self._client.send_quietly(Blocked(False))
 
 
+def _expanded(value: str) -> str:
+    """As in Ray, where `${LD_LIBRARY_PATH}:/more` adds to a path that may be unset."""
+    return re.sub(r"\$\{[A-Z0-9_]+}", "", os.path.expandvars(value)) if "$" in value else value
+
+
 def _start_again(fds: list[int], env: dict[str, str], opening: bytes) -> NoReturn:
     """The same process with these variables from its start. One more descriptor has what was read of the feed."""
     import tempfile
@@ -105,11 +111,10 @@ def main() -> None:
     bind = next(messages, None)
     if not isinstance(bind, Bind):
         return
-    if not started_again and any(
-        name.startswith(_READ_AT_START) and os.environ.get(name) != value for name, value in bind.env.items()
-    ):
-        _start_again(fds, bind.env, opening)
-    os.environ.update(bind.env)
+    env = {} if started_again else {name: _expanded(value) for name, value in bind.env.items()}
+    if any(name.startswith(_READ_AT_START) and os.environ.get(name) != value for name, value in env.items()):
+        _start_again(fds, env, opening)
+    os.environ.update(env)
     sys.path.insert(0, os.getcwd())
     client = Client(link, SharedMemory(fds[3]), bind.welcome)
     client.blocking = client.awaiting = partial(Wait, client)

@@ -99,3 +99,9 @@ def test_a_failed_install_gives_uvs_own_message(ray, tmp_path):
     for ref in (ray.remote(runtime_env=env)(len).remote(""), actor.__ray_ready__.remote()):
         with pytest.raises(ray.exceptions.RuntimeEnvSetupError, match=r"(?s)No solution found.*nbray-no-such-package"):
             ray.get(ref)
+
+
+def test_env_vars_can_add_to_the_workers_own(ray):
+    read = ray.remote(lambda: (os.environ["BOTH"], os.environ["PATH"]))
+    both, path = ray.get(read.options(runtime_env={"env_vars": {"BOTH": "${PATH}:${NOT_SET}:/more"}}).remote())
+    assert both == f"{path}::/more"

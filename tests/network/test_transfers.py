@@ -1,5 +1,7 @@
+import os
 import random
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -150,3 +152,16 @@ def test_three_gigabytes_go_up_in_little_memory_and_come_back_intact():
         assert max(memory) - memory[0] < 200 * MB
         assert xxhash.xxh3_128_digest(nbray.get(ref)) == digest
         nbray.shutdown()
+
+
+def test_a_fault_in_the_servers_transfer_is_raised_and_not_tried_for_ever(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from nbray.server.transfers import Transfers\n"
+        "def fail(*_): raise OSError('\\N{SNOWMAN}' * 5000)\n"
+        "Transfers.download = fail"
+    )
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    with serve(env=env) as server, nbray.init(server.url, token=server.token):
+        with pytest.raises(nbray.exceptions.RayError, match=r"failed with OSError..\N{SNOWMAN}"):
+            nbray.get(nbray.put(noise(MB)))
+        assert nbray.get(echo.remote(1)) == 1
