@@ -60,7 +60,9 @@ class Backlog:
     def pop(self) -> ToPeer:
         if self._dropped:
             size, self._dropped = format_size(self._dropped), 0
-            return Output(0, 0, "stderr", f"nbray: {size} of earlier output was dropped, as the link was down or slow.\n")
+            return Output(
+                0, 0, "stderr", f"nbray: {size} of earlier output was dropped, as the link was down or slow.\n"
+            )
         key, message = self.messages.popitem(last=False)
         if self._output and self._output[0][0] == key:
             self._cost -= self._output.popleft()[1]
