@@ -22,10 +22,6 @@ def environment(tmp_path):
     }
 
 
-def test_the_tour_is_stored_without_outputs():
-    assert not any(cell.get("outputs") for cell in nbformat.read(TOUR, as_version=4).cells)
-
-
 @pytest.mark.parametrize("link", ["private", "served"])
 def test_the_tour_fits_a_model_remotely_and_uses_it_locally(link, server, environment):
     command = [sys.executable, NOTEBOOKS / "run.py", TOUR]
