@@ -138,8 +138,7 @@ class Cluster:
         spec, attempt = task.spec, Try(task, next(self._tickets))
         try:
             if task.actor is not None:
-                attempt.handle = self._launcher.actor(task)
-                ref = attempt.handle.serve.remote(attempt.ticket)
+                attempt.handle, ref = self._launcher.actor(task, attempt.ticket)
             else:
                 self._users.setdefault(spec.target, set()).add(task.session)
                 ids = [value.blob.id for value in (spec.args, *task.values) if value.blob] if prefetch else []

@@ -32,8 +32,9 @@ def _task(max_calls: int) -> Any:
 @cache
 def _actor() -> Any:
     class NbrayActor:
-        def serve(self, ticket: int) -> None:
-            import_module(_WORKER).serve_actor(ticket)
+        def serve(self, ticket: int, env: dict[str, str]) -> Any:
+            os.environ.update(env)
+            return import_module(_WORKER).serve_actor(ticket)
 
     return ray.remote(NbrayActor)
 
@@ -41,6 +42,8 @@ def _actor() -> Any:
 class Launcher:
     def __init__(self, hub: str, env: dict[str, str]) -> None:
         self._env = env | {"NBRAY_HUB": hub, "NBRAY_VERSION": VERSION, "NBRAY_FOLDER": os.getcwd()}
+        # Ray's own cap would give a remote shell one BLAS thread: it loads numpy, for pyarrow, before any code of ours.
+        self._env["RAY_NUM_THREADS_ENV_VARS"] = ""
         self._groups: dict[GroupId, PlacementGroup] = {}
         self._templates: dict[tuple[SessionId, Needs, ObjectId], Callable[..., Any]] = {}
 
@@ -53,22 +56,36 @@ class Launcher:
                 self._templates.clear()
             # A process cannot change its GPUs once it has used them.
             max_calls = 1 if "GPU" in dict(needs.resources) else needs.max_calls
-            start = self._templates[key] = _task(max_calls).options(**self._options(*key)).remote
+            start = self._templates[key] = (
+                _task(max_calls).options(**self._options(needs, self._variables(*key))).remote
+            )
         return start(job, *parts)
 
-    def actor(self, task: Task) -> Any:
-        return _actor().options(**self._options(task.session, task.spec.options.needs, 0)).remote()
+    def actor(self, task: Task, ticket: int) -> tuple[Any, Any]:
+        """The Ray actor, and the ref of its one call.
 
-    def _options(self, session: SessionId, needs: Needs, function: ObjectId) -> dict[str, Any]:
-        # Ray shares a worker only between tasks with equal variables.
-        own = {"NBRAY_SESSION": session, "NBRAY_FUNCTION": str(function)}
+        With a runtime_env Ray starts Python twice, and cannot use a process that it has ready. So an actor goes without
+        if its variables can wait until it runs, and Ray's own cap of one BLAS thread is the right one meanwhile.
+        """
+        needs = task.spec.options.needs
+        env = self._variables(task.session, needs, 0)
+        can_wait = not needs.env_vars and not needs.unconfined and dict(needs.resources).get("CPU", 0) < 2
+        early, late = ({}, env) if can_wait else (env, {})
+        actor = _actor().options(**self._options(needs, early)).remote()
+        return actor, actor.serve.remote(ticket, late)
+
+    def _variables(self, session: SessionId, needs: Needs, function: ObjectId) -> dict[str, str]:
+        """Ray shares a worker only between tasks whose variables are equal."""
+        return self._env | worker_env(needs) | {"NBRAY_SESSION": session, "NBRAY_FUNCTION": str(function)}
+
+    def _options(self, needs: Needs, env: dict[str, str]) -> dict[str, Any]:
         resources = dict(needs.resources)
         return {
             "num_cpus": resources.pop("CPU", 0),
             "num_gpus": resources.pop("GPU", 0),
             "memory": int(resources.pop("memory", 0)) or None,
             "resources": resources,
-            "runtime_env": {"env_vars": self._env | worker_env(needs) | own},
+            "runtime_env": {"env_vars": env} if env else None,
             "scheduling_strategy": self._strategy(needs),
             "enable_task_events": False,  # the ledger has them
         }

@@ -1,6 +1,7 @@
 """The environment in which a private Ray reaches nothing but 127.0.0.1."""
 
 import secrets
+import site
 from pathlib import Path
 
 
@@ -16,6 +17,7 @@ def sandbox_environment(folder: Path) -> dict[str, str]:
     token.write_text(secrets.token_hex(32))
     return {
         "HOME": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),  # or what `pip install --user` has installed would go with HOME
         "RAY_TMPDIR": str(folder),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(token),

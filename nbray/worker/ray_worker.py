@@ -109,12 +109,8 @@ class _Worker:
             self._client.send_quietly(done)
 
     def _run(self, run: Run) -> None:
-        if not run.spec.method:
-            needs = run.spec.options.needs
-            if any(name == "GPU" for name, _ in needs.resources):
-                run.gpu_ids = tuple(map(str, ray.get_gpu_ids()))
-            if needs.unconfined and "OMP_NUM_THREADS" not in dict(needs.env_vars):
-                os.environ.pop("OMP_NUM_THREADS", None)  # Ray's own cap
+        if not run.spec.method and any(name == "GPU" for name, _ in run.spec.options.needs.resources):
+            run.gpu_ids = tuple(map(str, ray.get_gpu_ids()))
         self._runner.run(run)
 
     def run_task(self, job: bytes, parts: Sequence[Any]) -> bytes | str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import site
 import socket
 import subprocess
 import sys
@@ -78,6 +79,7 @@ def test_ray_is_kept_on_loopback_while_tasks_keep_the_users_home_and_folder(serv
     assert (home, folder, token, session.engine) == (Path.home(), psutil.Process(server.pid).cwd(), None, "ray")
     [head] = [process for process in family(server, "name") if process.name == "gcs_server"]
     assert Path(psutil.Process(head.pid).environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+    assert psutil.Process(head.pid).environ()["PYTHONUSERBASE"] == site.getuserbase()
     links = [link for each in family(server, "net_connections") for link in each.net_connections]
     ends = [end for link in links for end in (link.laddr, link.raddr)]
     assert {end.ip.removeprefix("::ffff:") for end in ends if end} <= {"127.0.0.1", "::1"}
@@ -88,6 +90,19 @@ def test_a_tasks_output_is_its_own_and_nothing_of_rays(session, capsys):
     for number in range(3):
         nbray.get(talk.remote(number))
     assert capsys.readouterr() == ("0\n1\n2\n", "")
+
+
+def test_an_actors_blas_threads_are_capped_and_a_shells_are_not(Resident):
+    def threads():
+        import numpy  # noqa: F401
+        from threadpoolctl import threadpool_info
+
+        return max(pool["num_threads"] for pool in threadpool_info())
+
+    program = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])"
+    uncapped = int(subprocess.check_output([sys.executable, "-c", program]))
+    actors = [Resident.remote(), Resident.options(unconfined=True).remote()]
+    assert nbray.get([actor.run.remote(threads) for actor in actors]) == [1, uncapped]
 
 
 def test_a_death_is_explained_by_the_workers_last_output_and_stack(Resident):
