@@ -1,8 +1,10 @@
 """A `runtime_env`: checked, and with its folders sent to the server. `worker.environment` builds it there."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -72,6 +74,8 @@ def parse(given: object) -> RuntimeEnv:
         raise TypeError(f"runtime_env must be a dict, not {type(given).__name__}.")
     for key in given.keys() - set(KEYS):
         raise ValueError(f"nbray has no option {key!r} for runtime_env. The options are: {', '.join(KEYS)}.")
+    if given.get("pip") and given.get("uv"):
+        raise ValueError("runtime_env has both 'pip' and 'uv', which mean the same. Put all the packages under one.")
     folder = given.get("working_dir")
     return RuntimeEnv(
         _env_vars(given.get("env_vars") or {}),
@@ -111,12 +115,12 @@ def _requirements(given: object) -> tuple[str, ...]:
             raise ValueError(f"nbray has no option {key!r} for runtime_env['pip']. It takes only 'packages'.")
         given = given.get("packages")
     if isinstance(given, str | os.PathLike):
-        if not os.path.isfile(given):
+        if not os.path.isfile(file := os.path.expanduser(given)):
             raise ValueError(
                 f"runtime_env['pip'] is a list of packages or a requirements file, and {given!r} is neither."
             )
-        with open(given, encoding="utf-8-sig") as file:
-            given = file.read().splitlines()
+        content = Path(file).read_bytes()  # `pip freeze >` in PowerShell writes UTF-16
+        given = content.decode(json.detect_encoding(content), errors="replace").splitlines()
     lines = [str(line).strip() for line in _list("pip", given)]
     return tuple(line for line in lines if line and not line.startswith("#"))
 

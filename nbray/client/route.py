@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import grpc
 
 from nbray.client.tokens import Token
-from nbray.wire import datapath
+from nbray.wire import datapath, trust
 from nbray.wire.records import Visit
 
 _OPTIONS = [
@@ -37,13 +37,7 @@ class Pin:
 
         from cryptography import x509
 
-        parsed = x509.load_der_x509_certificate(certificate)
-        names = [str(name.value) for name in parsed.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)]
-        for extension in parsed.extensions:
-            if isinstance(extension.value, x509.SubjectAlternativeName):
-                names[:0] = [
-                    str(name.value) for name in extension.value if isinstance(name, x509.DNSName | x509.IPAddress)
-                ]
+        names = trust.names_in(x509.load_der_x509_certificate(certificate))
         self.name = names[0].replace("*", "nbray") if names else "nbray"
         """gRPC insists on checking a name, so it is given one that the certificate has."""
         self.credentials = grpc.ssl_channel_credentials(ssl.DER_cert_to_PEM_cert(certificate).encode())

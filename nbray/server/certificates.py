@@ -7,11 +7,11 @@ from typing import NamedTuple
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from nbray.wire.trust import fingerprint
+from nbray.wire.trust import fingerprint, names_in
 
 _NAME = "nbray"
 
@@ -48,6 +48,21 @@ def _read(file: Path) -> bytes:
     return file.read_text(encoding="utf-8-sig", errors="replace").encode()
 
 
+def _fault(certificate: x509.Certificate) -> str | None:
+    """Why no client could connect. gRPC would start all the same, and say nothing."""
+    key, now = certificate.public_key(), datetime.now(UTC)
+    curve = key.curve if isinstance(key, ec.EllipticCurvePublicKey) else None
+    if not isinstance(key, rsa.RSAPublicKey) and not isinstance(curve, ec.SECP256R1 | ec.SECP384R1):
+        return "has a kind of key that gRPC does not take. Use RSA, P-256 or P-384"
+    if not names_in(certificate):
+        return "names no host, and gRPC insists on one. Give it a common name or a subjectAltName"
+    if certificate.not_valid_after_utc < now:
+        return f"expired on {certificate.not_valid_after_utc:%Y-%m-%d}"
+    if certificate.not_valid_before_utc > now:
+        return f"is not valid until {certificate.not_valid_before_utc:%Y-%m-%d %H:%M} UTC. Check this machine's clock"
+    return None
+
+
 def load(certificate_file: Path, key_file: Path) -> Identity:
     """The two may be one file."""
     try:
@@ -60,10 +75,11 @@ def load(certificate_file: Path, key_file: Path) -> Identity:
         raise ValueError(f"The key in {key_file} has a passphrase. Remove it with `openssl pkey`.") from None
     except (ValueError, UnsupportedAlgorithm):
         raise ValueError(f"{key_file} holds no private key in PEM form (BEGIN PRIVATE KEY).") from None
+    chain.sort(key=lambda link: link.public_key() != key.public_key())  # some authorities list themselves first
     own = chain[0]
     if own.public_key() != key.public_key():
-        raise ValueError(f"The key in {key_file} does not belong to the first certificate in {certificate_file}.")
-    if own.not_valid_after_utc < datetime.now(UTC):
-        raise ValueError(f"The certificate in {certificate_file} expired on {own.not_valid_after_utc:%Y-%m-%d}.")
+        raise ValueError(f"The key in {key_file} does not belong to any certificate in {certificate_file}.")
+    if fault := _fault(own):
+        raise ValueError(f"The certificate in {certificate_file} {fault}.")
     pems = b"".join(link.public_bytes(Encoding.PEM) for link in chain)
     return Identity(_pem(key), pems, fingerprint(own.public_bytes(Encoding.DER)))
