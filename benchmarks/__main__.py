@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.chart import draw
 from benchmarks.measure import SYSTEMS, WORKLOADS
 from benchmarks.ray_sandbox import ray_sandbox
 from benchmarks.report import figure_table, growth_table, speedup_table, target_table
@@ -62,6 +63,7 @@ def main():
     parser.add_argument("--workloads", **names_from(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every round's figure")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as a PNG or an SVG")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -83,6 +85,8 @@ def main():
     print(*filter(None, tables), sep="\n\n")
     if options.json:
         options.json.write_text(json.dumps(figures, indent=1))
+    if options.chart:
+        draw(figures, options.chart)
     return 0 if succeeded else 1
 
 
