@@ -87,9 +87,7 @@ class Ambient:
             elif (items := _waiting.get(name, {})) == self._items.get(name, {}):
                 continue
             known, self._items[name] = self._items.get(name, {}), dict(items)
-            if delta := {
-                key: items.get(key) for key in items.keys() | known.keys() if items.get(key) != known.get(key)
-            }:
+            if delta := {key: items.get(key) for key in items | known if items.get(key) != known.get(key)}:
                 changes[name] = delta
         if only is None and (self._guarded or env):
             self._guard(changes, source, env)

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbray.cells.variables import libraries
 from nbray.cells.variables.layout import CannotPatchError, Reduction, dict_of, reduce_by_protocol, set_attributes
+from nbray.cells.variables.libraries import tensors
 
 LARGE = 1 << 16
 Array = np.ndarray[Any, Any]
@@ -44,7 +45,7 @@ def _owner(array: Any) -> Any:
             return owner if place is None else place[0]
         elif type(link) is bytearray:
             return link
-        elif (storage := libraries.storage_behind(link)) is not None:
+        elif (storage := tensors.storage_behind(link)) is not None:
             return storage
         else:
             link = (dict_of(link) or {}).get("base")  # How `as_strided` keeps its argument alive.
@@ -54,7 +55,7 @@ def _owner(array: Any) -> Any:
 def bytes_of(owner: Any) -> Array:
     if type(owner) is bytearray:
         return np.frombuffer(owner, np.uint8)
-    flat = _flat(owner) if isinstance(owner, np.ndarray) else libraries.storage_array(owner)
+    flat = _flat(owner) if isinstance(owner, np.ndarray) else tensors.storage_array(owner)
     assert flat is not None
     return flat if flat.dtype.hasobject else flat.view(np.uint8)
 

@@ -4,6 +4,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from itertools import compress, count
 from typing import Any
 
 from xxhash import xxh3_128_digest
@@ -33,13 +34,23 @@ class Boundary:
         self.reductions: dict[int, Reduction] = {}
         self.references: dict[int, Reference] = {}
         self.passengers: list[Any] = []
-        self.has_built_ins = False
+        self.built_ins = 0
+        """How many of the references are to objects that only a watchful pickler can catch."""
         self.uses: dict[int, int] = {}
 
     def link(self, value: Any, reference: Reference) -> None:
         self.references[id(value)] = reference
         self.uses[id(value)] = self.uses.get(id(value), 0) + 1
-        self.has_built_ins |= type(value) in _BUILT_IN
+        self.built_ins += type(value) in _BUILT_IN
+
+    def mask(self, items: list[Any]) -> None:
+        """Put other objects in the places of the built-in ones among these, such as a loop's last row."""
+        places = compress(count(), map(self.references.__contains__, map(id, items))) if self.built_ins else ()
+        for place in list(places):
+            if type(items[place]) in _BUILT_IN:
+                reference, items[place] = self.references[id(items[place])], object()
+                self.references[id(items[place])] = reference
+                self.built_ins -= 1
 
     def carry(self, passenger: Any) -> None:
         if id(passenger) not in self.references:
@@ -67,7 +78,7 @@ def _dump(reduction: Reduction, boundary: Boundary) -> tuple[Body, tuple[Uid, ..
     def in_band(buffer: pickle.PickleBuffer) -> bool:
         return memoryview(buffer).nbytes < _OUT_OF_BAND or buffers.append(buffer) is not None  # type: ignore[func-returns-value]
 
-    pickler = (_WatchfulPickler if boundary.has_built_ins else _Pickler)(file, 5, buffer_callback=in_band)
+    pickler = (_WatchfulPickler if boundary.built_ins else _Pickler)(file, 5, buffer_callback=in_band)
     pickler.reductions, pickler.references, pickler.uids = boundary.reductions, boundary.references, {}
     pickler.dump(reduction[:2])
     early, maker_digest = tuple(pickler.uids), xxh3_128_digest(file.getvalue())

@@ -11,7 +11,6 @@ import sys
 import types
 import weakref
 from collections.abc import Iterator
-from traceback import walk_tb
 from typing import Any
 
 from nbray.cells.names import of_code
@@ -87,42 +86,25 @@ def static_type(module: str, qualname: str) -> type:
     raise LookupError(f"there is no type {module}.{qualname} here")
 
 
-def _cell_source(filename: str) -> str | None:
+def cell_source(filename: str) -> str | None:
     cached: Any = linecache.cache.get(filename, ())
     return "".join(cached[2]) if len(cached) == 4 and cached[1] is None else None  # With no file, it has no time stamp.
 
 
-def _register_source(filename: str, source: str | None) -> None:
+def register_source(filename: str, source: str | None) -> None:
     if source is not None:
         linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
 
 
 def reduce_code(code: types.CodeType) -> Reduction:
     # Later formats depend on reference counts.
-    return Reduction(make_code, (marshal.dumps(code, 2), _cell_source(code.co_filename)))
+    return Reduction(make_code, (marshal.dumps(code, 2), cell_source(code.co_filename)))
 
 
 def make_code(data: bytes, source: str | None) -> types.CodeType:
     code: types.CodeType = marshal.loads(data)
-    _register_source(code.co_filename, source)
+    register_source(code.co_filename, source)
     return code
-
-
-def reduce_traceback(traceback: types.TracebackType) -> Reduction:
-    """Its lines, without the frames' variables."""
-    steps = [(frame.f_code.co_filename, frame.f_code.co_name, line) for frame, line in walk_tb(traceback)]
-    return Reduction(make_traceback, (steps, {filename: _cell_source(filename) for filename, _, _ in steps}))
-
-
-def make_traceback(steps: list[tuple[str, str, int]], sources: dict[str, str | None]) -> Any:
-    from tblib import Traceback
-
-    chain = None
-    for filename, name, line in reversed(steps):
-        _register_source(filename, sources[filename])
-        frame = {"f_globals": {}, "f_code": {"co_filename": filename, "co_name": name}, "f_lineno": line}
-        chain = {"tb_frame": frame, "tb_lineno": line, "tb_next": chain}
-    return Traceback.from_dict(chain).as_traceback()
 
 
 def reduce_function(function: types.FunctionType, namespace: dict[str, Any]) -> Reduction:

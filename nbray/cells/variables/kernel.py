@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, libraries, namespace, proxies, streams
+from nbray.cells.variables import attachments, figures, namespace, proxies, streams
 from nbray.cells.variables.ambient import leave_streams, may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -21,6 +21,7 @@ from nbray.cells.variables.heap import Heap, ancestors, closure
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Heirloom, Inventory
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
+from nbray.cells.variables.libraries import frames
 from nbray.cells.variables.messages import Call, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.proxies import Proxy
@@ -138,7 +139,7 @@ class KernelVariables:
             names = names.union(Names(reads=frozenset(inherited)))
         gathering = Gathering(self._ipython, self._directory, shell)
         unshared = self._resized(source, local=False) if job is None else []
-        with libraries.freezing_frames(job is not None):
+        with frames.freezing_frames(job is not None):
             gathering.read(names, attached=self._attached(source, env))
         could_plot = job is None and (
             names.imports or any(type(value) in (Link, Record) for _, value in gathering.bindings)

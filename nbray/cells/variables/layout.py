@@ -57,6 +57,11 @@ def has(cls: type, name: str) -> bool:
     return member(cls, name) is not None
 
 
+def lineage(cls: type) -> set[str]:
+    """Its classes, each as its top package and its name, since libraries move classes between modules."""
+    return {f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in cls.__mro__}
+
+
 def base_of(cls: type) -> type | None:
     """The built-in type that holds all of an instance's state besides attributes, or None if C code holds some."""
     while cls not in _BASES:
@@ -123,7 +128,7 @@ def get_content(value: Any, base: Any) -> Any:
     if base is object:
         return None
     if issubclass(base, dict):
-        pairs = dict(base.items(value))
+        pairs = dict(base.items(value)) if type(value) is not dict else value.copy()  # A copy hashes no key.
         return (pairs, value.default_factory) if base is defaultdict else pairs
     if base is bytearray:
         return bytes(memoryview(value))
@@ -187,6 +192,12 @@ def reduce_raw(value: Any, base: Any) -> Reduction:
     return Reduction(make_raw, (cls, base), state, setter=set_raw)
 
 
+def items_in(reduction: Reduction) -> list[Any]:
+    """The copy of a list's items that `reduce_raw` has made."""
+    items: list[Any] = reduction.state[-1][0]
+    return items
+
+
 def reduce_immutable(value: Any, base: Any) -> Reduction:
     """An instance of a notebook's subclass of a date, a duration or a decimal."""
     cls, args = type(value), base.__reduce__(value)[1]
@@ -222,47 +233,6 @@ def set_raw(value: Any, state: tuple[Any, ...]) -> None:
     if content is not None:
         set_content(value, content)
     set_attributes(value, attributes, slots)
-
-
-_ERROR_FIELDS = ("args", "__cause__", "__context__", "__traceback__", "__suppress_context__")
-
-
-def _builtin_error(cls: type) -> Any:
-    return next(base for base in cls.__mro__ if is_static(base) and issubclass(base, BaseException))
-
-
-def is_plain_error(cls: type) -> bool:
-    """Whether it is a built-in exception, or a class written in Python on top of one."""
-    if not issubclass(cls, BaseException) or (base := _builtin_error(cls)).__module__ != "builtins":
-        return False
-    return all(
-        type(vars(owner).get("__new__", staticmethod(len))) is staticmethod
-        for owner in cls.__mro__[: cls.__mro__.index(base)]
-    )
-
-
-def reduce_error(error: BaseException) -> Reduction:
-    """An exception, without calling its `__init__`, whose arguments are seldom its `args`."""
-    base = _builtin_error(type(error))
-    args: tuple[Any, ...] = ()
-    members: list[str] = []
-    if isinstance(error, BaseExceptionGroup):
-        args = (error.message, list(error.exceptions))
-    else:
-        for kind in base.__mro__:
-            members += (name for name, field in vars(kind).items() if type(field) is MemberDescriptorType)
-    fields = {name: getattr(base, name).__get__(error) for name in (*_ERROR_FIELDS, *members)}
-    if isinstance(error, AttributeError):
-        del fields["obj"]  # Only for suggestions, and it could be anything.
-    fields = {name: field for name, field in fields.items() if field is not None}
-    return Reduction(make_raw, (type(error), base, *args), (*get_attributes(error), fields), setter=set_error)
-
-
-def set_error(error: BaseException, state: tuple[Any, ...]) -> None:
-    attributes, slots, fields = state
-    set_attributes(error, attributes, slots)
-    for name, field in fields.items():
-        getattr(_builtin_error(type(error)), name).__set__(error, field)
 
 
 def stays(value: Any) -> Reduction:

@@ -34,6 +34,7 @@ _BUILT_IN: dict[str, Callable[..., Any]] = {
         f"__{call.__name__}__": call
         for call in (repr, str, format, bool, len, iter, next, reversed, hash, dir, int, float)
     },
+    "__sizeof__": sys.getsizeof,
     "__getattr__": getattr,
     "__setattr__": setattr,
     "__delattr__": delattr,
@@ -172,6 +173,11 @@ class StandIn(Proxy):
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise TypeError(f"cannot pickle {self._nbray_type.partition(':')[2]!r} object")
 
+    def __sizeof__(self) -> int:
+        """So that `sys.getsizeof`, which adds the collector's header, gives the object's size."""
+        size: int = self._nbray_forward(self, "__sizeof__", (), {})
+        return max(size - (sys.getsizeof(()) - ().__sizeof__()), 0)
+
 
 def _no_descriptor(self: StandIn) -> int:
     raise io.UnsupportedOperation("fileno: this file is open in another process")
@@ -210,9 +216,7 @@ def _outline(cls: Any) -> Outline:
     ]
     doc = cls.__doc__ if isinstance(cls.__doc__, str) else None
     finalized = getattr(members.get("__del__"), "__module__", None) == "__main__"
-    return Outline(
-        cls.__module__, cls.__qualname__, doc, tuple(sorted({*methods, "__repr__", "__str__"})), finalized=finalized
-    )
+    return Outline(cls.__module__, cls.__qualname__, doc, tuple(sorted({*methods, "__str__"})), finalized=finalized)
 
 
 @functools.lru_cache(maxsize=256)

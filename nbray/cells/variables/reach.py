@@ -10,7 +10,7 @@ from nbray.cells.names import NOTHING, Names, of_code
 from nbray.cells.variables import libraries
 from nbray.cells.variables.definitions import is_dynamic
 from nbray.cells.variables.heap import Heap
-from nbray.cells.variables.layout import ATOMS
+from nbray.cells.variables.layout import ATOMS, lineage
 from nbray.cells.variables.messages import Uid
 from nbray.cells.variables.proxies import Proxy
 
@@ -62,7 +62,7 @@ def reach(heap: Heap, roots: Iterable[Any], stop: Container[Uid] = ()) -> Reach:
                 continue
             else:
                 if cls not in hubs:
-                    hubs[cls] = not _HUBS.isdisjoint(libraries.lineage(cls))
+                    hubs[cls] = not _HUBS.isdisjoint(lineage(cls))
                 following += () if hubs[cls] else (*gc.get_referents(value), *libraries.hidden_referents(value))
         level = following
     return Reach(uids, names, proxies)

@@ -20,9 +20,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import caches, definitions, layout, libraries
+from nbray.cells.variables import caches, definitions, failures, layout, libraries
 from nbray.cells.variables.definitions import is_dynamic, is_importable, lookup
 from nbray.cells.variables.layout import CannotTravelError, Reduction, has, is_static, member, stays
+from nbray.cells.variables.libraries import tensors
 from nbray.cells.variables.origins import origin
 from nbray.cells.variables.proxies import Proxy, forwarder
 
@@ -35,7 +36,7 @@ class Kind(enum.Enum):
     DEFINITION = enum.auto()
     """A function, class, module or closure cell: imported if it can be, and otherwise it always has a uid."""
     SIMPLE = enum.auto()
-    """A named tuple, or a notebook class's instance that has only a `__dict__`: pickle would call none of its code."""
+    """A named tuple, or a notebook class's instance with either a `__dict__` or slots: pickle runs none of its code."""
     OBJECT = enum.auto()
     PROXY = enum.auto()
     PASSENGER = enum.auto()
@@ -45,7 +46,7 @@ class Kind(enum.Enum):
 _HOOKS = frozenset(
     {"__reduce_ex__", "__reduce__", "__getstate__", "__setstate__", "__getnewargs__", "__getnewargs_ex__", "__new__"}
 )
-_NOT_SIMPLE = _HOOKS | {"__slots__", "__getattr__", "__getattribute__", "__del__", "__class__"}
+_NOT_SIMPLE = _HOOKS | {"__getattr__", "__getattribute__", "__del__", "__class__"}
 _BYPASSED = (collections.Counter, enum.Enum, enum.Flag, enum.StrEnum)
 _IMMUTABLE_NATIVES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
 _PASSENGERS = frozenset({"nbray.ObjectRef", "nbray.ActorHandle"})
@@ -144,7 +145,7 @@ _VALUES: dict[type, libraries.Reducer] = {
     types.CodeType: definitions.reduce_code,
     types.MethodType: _reduce_method,
     types.MappingProxyType: _reduce_mapping_proxy,
-    types.TracebackType: definitions.reduce_traceback,
+    types.TracebackType: failures.reduce_traceback,
     types.GetSetDescriptorType: lambda value: Reduction(getattr, (value.__objclass__, value.__name__)),
     property: lambda value: Reduction(property, (value.fget, value.fset, value.fdel, value.__doc__)),
     classmethod: lambda value: Reduction(classmethod, (value.__func__,)),
@@ -173,6 +174,12 @@ def _has_only_bypassed_hooks(cls: type) -> bool:
         hooks.isdisjoint(vars(owner)) or is_static(owner) or is_dynamic(owner) or owner in bypassed
         for owner in cls.__mro__
     )
+
+
+def _is_simple(cls: type) -> bool:
+    names = {name for owner in cls.__mro__[:-1] for name in vars(owner)}
+    # Pickle fills slots with `setattr`.
+    return names.isdisjoint(_NOT_SIMPLE | {"__setattr__", "__dict__"} if "__slots__" in names else _NOT_SIMPLE)
 
 
 class Traits(typing.NamedTuple):
@@ -226,7 +233,7 @@ def _work_out(cls: type) -> Traits:
         return Traits(Kind.VALUE, _VALUES[cls])
     if (reducer := _OBJECTS.get(cls) or libraries.reducer_for(cls)) is not None:
         return Traits(Kind.VALUE if reducer in libraries.PARTS else Kind.OBJECT, reducer, dynamic)
-    names, base = libraries.lineage(cls), layout.base_of(cls)
+    names, base = layout.lineage(cls), layout.base_of(cls)
     if not names.isdisjoint(_PASSENGERS):
         return Traits(Kind.PASSENGER, stays)
     if cls is datetime.date or (not dynamic and not names.isdisjoint(_LEAVES)):
@@ -237,8 +244,8 @@ def _work_out(cls: type) -> Traits:
         if "numpy.void" in names:
             return Traits(Kind.VALUE, arrays.reduce_row)
         return Traits(Kind.OBJECT, functools.partial(arrays.reduce_array, with_memory=True), dynamic)
-    if layout.is_plain_error(cls):
-        return Traits(Kind.OBJECT, layout.reduce_error, dynamic)
+    if failures.is_plain_error(cls):
+        return Traits(Kind.OBJECT, failures.reduce_error, dynamic)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.StringIO | io.BytesIO):
         return Traits(Kind.OBJECT, stays, dynamic)
     if dynamic and (native := next((owner for owner in cls.__mro__ if owner in _IMMUTABLE_NATIVES), None)):
@@ -250,7 +257,7 @@ def _work_out(cls: type) -> Traits:
     if base is not None and _has_only_bypassed_hooks(cls):
         if has(cls, "__del__"):  # Each copy would run it.
             return Traits(Kind.OBJECT, stays, dynamic)
-        simple = dynamic and base is object and all(_NOT_SIMPLE.isdisjoint(vars(owner)) for owner in cls.__mro__[:-1])
+        simple = dynamic and base is object and _is_simple(cls)
         guarded = (
             base is object
             and any(not is_dynamic(owner) for owner in cls.__mro__[:-1])
@@ -351,7 +358,7 @@ def is_mutable(value: Any) -> bool:
 
 def held(value: Any) -> list[Any]:
     """The objects that it refers to directly, its `__dict__` among them."""
-    if isinstance(value, type):
+    if issubclass(type(value), type):
         return list(vars(value).values())
     if type(value) is types.FunctionType:
         value.__annotations__  # noqa: B018  They are made on first use.
@@ -370,7 +377,7 @@ def memory_of(value: Any) -> memoryview | None:
         from nbray.cells.variables import arrays
 
         return arrays.memory_of(value)
-    return libraries.memory_of(value)
+    return tensors.memory_of(value)
 
 
 @contextlib.contextmanager

@@ -110,6 +110,13 @@ def _decimal_context(module: Any) -> Any:
     return repr(context)
 
 
+def _dialects(module: Any, dialects: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: {field: getattr(dialect, field) for field in dir(dialect) if not field.startswith("_")}
+        for name, dialect in dialects.items()
+    }
+
+
 def _set_path(module: Any, key: None, path: list[str]) -> None:
     module.path[:] = path
 
@@ -213,6 +220,20 @@ SETTINGS: dict[str, Setting] = {
     "recursion": Setting(
         "sys", lambda sys: sys.getrecursionlimit(), lambda sys, _, limit: sys.setrecursionlimit(limit)
     ),
+    "digits": Setting(
+        "sys", lambda sys: sys.get_int_max_str_digits(), lambda sys, _, limit: sys.set_int_max_str_digits(limit)
+    ),
+    "weekday": Setting(
+        "calendar", lambda calendar: calendar.firstweekday(), lambda calendar, _, day: calendar.setfirstweekday(day)
+    ),
+    "dialects": Setting(
+        "_csv",
+        lambda csv: csv._dialects,
+        lambda csv, name, fields: csv.register_dialect(name, **fields),
+        _dialects,
+        dict,
+        remove=lambda csv, name: csv.unregister_dialect(name),
+    ),
     "random": Setting("random", lambda random: random.getstate(), lambda random, _, state: random.setstate(state)),
     "warnings": Setting("warnings", lambda warnings: warnings.filters, _set_filters, _filters, list),
     "repeats": Setting("warnings", lambda _: repeats.shown, lambda _, key, shown: setattr(repeats, "shown", shown)),
@@ -230,6 +251,11 @@ SETTINGS: dict[str, Setting] = {
         lambda numpy: numpy.get_printoptions(),
         _set_print_options,
         lambda _, options: {None: {key: value for key, value in options.items() if key != "override_repr" or value}},
+    ),
+    "numpy.polynomial": Setting(
+        "numpy.polynomial",
+        lambda polynomial: polynomial.Polynomial._use_unicode,
+        lambda polynomial, _, unicode: polynomial.set_default_printstyle("unicode" if unicode else "ascii"),
     ),
     "numpy.errors": Setting("numpy", lambda numpy: numpy.geterr(), lambda numpy, _, errors: numpy.seterr(**errors)),
     "pandas": Setting(
@@ -283,6 +309,13 @@ SETTINGS: dict[str, Setting] = {
     ),
     "torch.dtype": Setting(
         "torch", lambda torch: torch.get_default_dtype(), lambda torch, _, dtype: torch.set_default_dtype(dtype)
+    ),
+    "torch.print": Setting(
+        "torch",
+        lambda torch: vars(torch._tensor_str.PRINT_OPTS),
+        lambda torch, name, value: setattr(torch._tensor_str.PRINT_OPTS, name, value),
+        _as_items,
+        dict,
     ),
     "torch.grad": Setting(
         "torch", lambda torch: torch.is_grad_enabled(), lambda torch, _, on: torch.set_grad_enabled(on)

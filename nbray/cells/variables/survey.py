@@ -1,12 +1,14 @@
 """Decides which of an object's parts are private, and go into its record, and which get uids of their own."""
 
+import gc
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from itertools import chain, compress
-from operator import attrgetter, not_
+from operator import attrgetter, is_not, not_
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_code
@@ -39,6 +41,16 @@ def _items(containers: list[Any]) -> list[Any]:
     return [item for item in chain.from_iterable(chain(containers, values)) if type(item) not in ATOMS]
 
 
+class _Slots:
+    """What some instances of one class hold, without adding references to it before it is counted."""
+
+    def __init__(self, instances: list[Any]) -> None:
+        self._instances = instances
+
+    def __iter__(self) -> Iterator[Any]:
+        return filter(partial(is_not, type(self._instances[0])), gc.get_referents(*self._instances))
+
+
 class Survey:
     """Finds where one record ends, level by level. The lists of a level are the only references that it adds."""
 
@@ -58,7 +70,10 @@ class Survey:
         if cls in (list, dict, set):
             self.owned.append(value)
             self.run()
-            return layout.reduce_raw(value, cls)
+            reduction = layout.reduce_raw(value, cls)
+            if cls is list and len(value) > _CROWD:
+                self.boundary.mask(layout.items_in(reduction))
+            return reduction
         traits = self.traits[cls]
         if traits.kind is Kind.LEAF or traits.kind is Kind.PASSENGER:
             return self.of_parts(Reduction(reducers.same, (value,)), skip=value)
@@ -162,8 +177,10 @@ class Survey:
         elif self.traits[cls].kind is not Kind.SIMPLE:
             return self.traits[cls].kind is Kind.LEAF
         else:
-            if not issubclass(cls, tuple) and max(_counts(members := list(map(vars, members)))) > _ALONE:
+            if cls.__dictoffset__ and max(_counts(members := list(map(vars, members)))) > _ALONE:
                 return False
+            if not cls.__dictoffset__ and not issubclass(cls, tuple):
+                members = [_Slots(members)]
             self.definition(cls)
         place += members
         return True

@@ -7,9 +7,9 @@ from, or from the item of a list. A pandas index counts its hash table in `df.in
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from nbray.cells.variables import libraries
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.layout import dict_of, is_constant
+from nbray.cells.variables.libraries import frames
 from nbray.cells.variables.messages import Uid
 from nbray.cells.variables.namespace import MISSING
 
@@ -44,7 +44,7 @@ def find(objects: Mapping[Uid, Any], values: Mapping[str, Any], older: Mapping[s
     names |= {id(value): name for name, value in values.items() if _is_copied(value)}
     items, hashed = dict[str, list[tuple[Uid, Any]]](), []
     for uid, value in objects.items():
-        if libraries.has_hash_table(value):
+        if frames.has_hash_table(value):
             hashed.append(uid)
         elif names and (members := _members(value)) and len(members) <= _SEARCHED:
             for key, item in enumerate(members) if type(members) is list else list(members.items()):
@@ -82,4 +82,4 @@ def restore(traces: Traces, heap: Heap, namespace: Mapping[str, Any]) -> None:
             if (members := _holder(heap, uid, key, namespace[name])) is not None:
                 members[key] = namespace[name]
     for uid in filter(heap.has, traces.hashed):
-        libraries.build_hash_table(heap.entries[uid].value)
+        frames.build_hash_table(heap.entries[uid].value)

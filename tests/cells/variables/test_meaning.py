@@ -59,6 +59,15 @@ CASES = {
         ],
         "([7, 0], P(x=[9, 0]))",
     ),
+    "a crowd with slots, and a crowd of rows": (
+        [
+            "class S:\n __slots__ = ('x',)\n def __init__(s, x): s.x = x\n"
+            "ss = [S([i]) for i in range(1500)]; x = ss[7].x; rows = [[i] for i in range(1500)]; row = rows[3]",
+            "for s in ss: s.x.append(0)\nrows[3].append(0); rows.append(row)",
+            "x, ss[9].x, row, rows[-1] is rows[3] is row",
+        ],
+        "([7, 0], [9, 0], [3, 0], True)",
+    ),
     # numpy
     "view": ([NP + "arr = np.arange(4); v = arr[:2]", "v[0] = 9", "arr.tolist()"], "[9, 1, 2, 3]"),
     "view that arrives later": ([NP + "a = np.zeros(3)", "v = a[::-1]", "v[0] = 1", "a.tolist()"], "[0.0, 0.0, 1.0]"),
@@ -201,6 +210,10 @@ CASES = {
         ["g = iter(range(9))", "h = (2 * x for x in g)", "i = (x + 1 for x in h)", "next(i), next(h), next(g)"],
         "(1, 2, 2)",
     ),
+    "delegation to a generator": (
+        ["g = (i for i in range(2))", "def outer():\n yield (yield from g)\ngot = list(outer())", "got"],
+        "[0, 1, None]",
+    ),
     "connection": (
         [
             "import sqlite3; db = sqlite3.connect(':memory:'); db.execute('create table t (x)');",
@@ -284,6 +297,13 @@ def test_the_same_holds_on_a_separate_server(separate, play, case):
     cells, expected = CASES[case]
     for sides in ("LR", "ROL"):
         assert play(separate, cells, itertools.cycle(sides)) == expected, sides
+
+
+@pytest.mark.parametrize("sides", ["LRL", "RLR"])
+def test_a_tag_stays_a_part_of_its_soup(local, play, sides):
+    pytest.importorskip("bs4")
+    cells = ["import bs4; page = bs4.BeautifulSoup('<p><b>x</b></p>', 'html.parser'); b = page.b", "b.string = 'y'"]
+    assert play(local, [*cells, "page, b.parent is page.p"], sides) == "(<p><b>y</b></p>, True)"
 
 
 def test_a_cell_that_fails_half_way_keeps_what_it_did(local):
