@@ -20,3 +20,5 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: bash .ci/run
+      - run: make test-lowest
+        if: matrix.python == '3.11'

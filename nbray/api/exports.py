@@ -16,9 +16,15 @@ from nbray.client.refs import ObjectRef
 from nbray.wire.serialization import ATOMS, Binding, noting_refs, serialize
 
 WATCH_LIMIT = 16 << 10
+"""A value up to this size is compared alone, which is quicker than pickling the function again."""
+
+MOST_PICKLED, MOST_HASHED = 256 << 10, 32 << 20
+"""A function that takes no more than this, outside arrays and in all, can be looked at whole for every call."""
 
 _SLOW_LOOK = 0.1
 """A function that takes longer than this to pickle and hash is not looked at for more than half of the time."""
+
+_NEVER = (-1, 0.0)
 
 LEADING_PATHS: list[str] = []
 """In a worker, the folders of its runtime_env, which stay first on `sys.path`."""
@@ -71,7 +77,7 @@ class _Exported(NamedTuple):
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
     trusted: tuple[int, float] | None
-    """If it uses a large value that may change: the client's count of waits, and a time, until both have passed."""
+    """If it uses a value that may change unseen: the client's count of waits, and a time, until both have passed."""
 
     def is_current(self) -> bool:
         if self.trusted is not None and self.trusted[0] != self.ref.client.waits and time.monotonic() > self.trusted[1]:
@@ -85,9 +91,9 @@ class _Exported(NamedTuple):
 
 
 class Export:
-    """The next call notices a variable that is rebound, or a small one that is changed in place.
+    """The next call notices a variable that is rebound, or changed in place.
 
-    A large one that is changed in place is noticed at the first call after a `get` or a `wait`, or in the next cell.
+    A very large one that is changed in place is noticed at the first call after a `get` or a `wait`, or in the next cell.
     """
 
     def __init__(self, value: object, name: str) -> None:
@@ -118,7 +124,8 @@ class Export:
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
         place = (_directory(), len(sys.path)) if client.info.private else None
         rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
-        trusted = (client.waits, rest) if len(fingerprints) < len(changeable) else None
+        is_large = serialized.sizes[0] > MOST_PICKLED or sum(serialized.sizes) > MOST_HASHED
+        trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_large else _NEVER
         self._last = _Exported(ref, origin, place, serialized.bindings, fingerprints, trusted)
         _sent.add(self)
         client.console.after_cell = _forget_stale

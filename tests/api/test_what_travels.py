@@ -37,8 +37,11 @@ def test_a_function_sees_its_globals_as_they_are_when_it_is_called(kernel):
     assert kernel.check("def helper(): return 'new'\nnbray.get(f.remote())[0]") == "'new'"
 
 
-def test_changes_between_two_calls_of_one_cell_reach_the_task(server):
-    settings, weights, scale = {"rate": 0}, np.zeros(10), 0
+@pytest.mark.parametrize(
+    ("size", "other"), [(10, None), (2_000_000, None), (10, lambda: 0)], ids=["small", "16 MB", "holding a lambda"]
+)
+def test_changes_between_two_calls_of_one_cell_reach_the_task(server, size, other):
+    settings, weights, scale = {"rate": 0, "other": other}, np.zeros(size), 0
     read = nbray.remote(lambda: (settings["rate"], int(weights[0]), scale))
     refs = [read.remote()]
     settings["rate"] = 1
