@@ -6,6 +6,7 @@ under the name `HOOKS`, which exists only in a notebook that has any.
 
 import pickle
 from functools import partial
+from itertools import product, starmap
 from typing import Any, TypeAlias
 
 from IPython.core.alias import Alias, default_aliases
@@ -27,6 +28,8 @@ class Hooks:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._formatters = _formatters(shell)
+        built = [formatter._trait_values for formatter in self._formatters.values()]
+        self._printer_tables = list(product(built, ("type_printers", "deferred_printers")))
         self._tables: list[Any] = []
         self._hooks: dict[tuple[str, str], Any] = {}
         self._figure_printers: Printers = {}
@@ -69,10 +72,7 @@ class Hooks:
         self._offered = self._hooks
 
     def _look(self) -> None:
-        tables = list(self._shell.magics_manager.magics.values())
-        for formatter in self._formatters.values():
-            built = formatter._trait_values
-            tables += built.get("type_printers"), built.get("deferred_printers")
+        tables = [*self._shell.magics_manager.magics.values(), *starmap(dict.get, self._printer_tables)]
         if tables == self._tables:
             return
         self._tables = [None if table is None else dict(table) for table in tables]

@@ -1,6 +1,6 @@
 """The magics, and the kernel's side of a remote cell.
 
-    commands -> extension -> workspace -> shells, runs, jobs, each -> call -> screen, transcript
+    commands -> extension -> workspace -> shells, runs, jobs, each, disk, transport -> call -> screen, transcript
 
 `commands` are the magics themselves and `extension` is their hold on IPython. Loading imports only those, and starts
 nothing. A `Workspace` is made on first use, and lasts as long as its connection to a server.

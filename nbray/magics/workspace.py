@@ -25,6 +25,7 @@ from nbray.magics.screen import Screen
 from nbray.magics.sessions import Succession
 from nbray.magics.shells import Resources, Shell, Shells, describe
 from nbray.magics.status import StatusLine, summary, worth_telling
+from nbray.magics.syntax import as_python
 from nbray.magics.tracebacks import Tracebacks
 from nbray.magics.transport import ShellTransport
 from nbray.magics.widgets import RemoteWidgets
@@ -75,7 +76,7 @@ class Workspace:
         return Screen(self.ipython, self._allowance)
 
     def cell(self, source: str, **options: Any) -> Cell:
-        python = self.ipython.transform_cell(source)
+        python = as_python(self.ipython, source)
         number = self.ipython.displayhook.prompt_count
         if _LAST_ERROR.search(source) and (error := self.tracebacks.last_local_error()) is not None:
             options["last_error"] = pickles_of(error)
