@@ -8,6 +8,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 import xxhash
@@ -47,6 +48,7 @@ class StaleFiles:
     def __init__(self, ask: Callable[[str, int], bytes | None], advice: str) -> None:
         self._ask, self._advice = ask, advice
         self._suspects: dict[str, _Suspect] = {}
+        self._noted: dict[str, Written] = {}  # the copies of `--each` are told everything each time
         self._refused: set[str] = set()
         self._listening = False
 
@@ -57,7 +59,9 @@ class StaleFiles:
                 path, ours = os.path.realpath(name), os.stat(name)
             except OSError:
                 continue
-            if (ours.st_size, ours.st_mtime_ns) != (theirs.size, theirs.modified):  # or the two sides share a disk
+            shared_disk = (ours.st_size, ours.st_mtime_ns) == (theirs.size, theirs.modified)
+            if not shared_disk and self._noted.get(path) != theirs:
+                self._noted[path] = theirs
                 self._suspects[path] = _Suspect(theirs.path, ours.st_size, ours.st_ctime_ns)
         if self._suspects and not self._listening:
             self._listening = True
@@ -84,13 +88,7 @@ class StaleFiles:
             path = os.path.realpath(os.fsdecode(args[0]))
         except (OSError, ValueError):  # opening it will say so
             return
-        if path not in self._suspects:
-            return
-        opener = sys._getframe().f_back
-        frames = (opener, opener and opener.f_back)
-        if not any(frame and frame.f_globals.get("__name__") in _ONLY_LOOKING for frame in frames) and self._is_stale(
-            path
-        ):
+        if path in self._suspects and not _only_looks(sys._getframe().f_back) and self._is_stale(path):
             self._refused.add(path)
             raise StaleFileError(f"{self._describe(path)} To use the old copy, run this cell again.")
 
@@ -105,3 +103,8 @@ class StaleFiles:
 
     def _describe(self, path: str) -> str:
         return self._advice.format(os.path.relpath(path))
+
+
+def _only_looks(opener: FrameType | None) -> bool:
+    frames = (opener, opener.f_back) if opener else ()
+    return any(frame and frame.f_globals.get("__name__") in _ONLY_LOOKING for frame in frames)
