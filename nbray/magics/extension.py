@@ -42,6 +42,7 @@ class Extension:
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         self._transform_local, shell.transform_cell = shell.transform_cell, self._transform
+        self._take_apart, shell._atexit_once = shell._atexit_once, self._before_exit
 
     def workspace(self) -> "Workspace":
         """Connects if need be."""
@@ -103,6 +104,12 @@ class Extension:
             return str(self._transform_local(raw_cell))
         body = body.removesuffix("\n") + "\n"  # IPython refuses a cell magic on an empty cell
         return f"get_ipython().run_cell_magic('remote', {line.strip()!r}, {body!r})\n"
+
+    def _before_exit(self) -> None:
+        """Terminal IPython takes itself apart before `atexit`'s turn."""
+        if self._workspace is not None:
+            self._workspace.jobs.before_exit()
+        self._take_apart()
 
     def _between_cells(self) -> None:
         if not self._cells and (workspace := self._workspace) is not None and workspace.jobs.pending:

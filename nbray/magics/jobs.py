@@ -102,7 +102,8 @@ class Job:
         try:
             if self.transcript:
                 self.transcript.close()
-            self.tell_end(Outcome())
+            if not self._jobs.exiting:
+                self.tell_end(Outcome())
         finally:
             self.done.set()
 
@@ -129,6 +130,8 @@ class Jobs:
         self.pending: list[Job] = []
         """Those whose variables have not been taken in, oldest first."""
         self.all: dict[str, Job] = {}
+        self.exiting = False
+        """Whether IPython is being taken apart, and can show nothing more."""
         self._failed: list[Job] = []
         self._workspace = workspace
         self._numbers = itertools.count(1)
@@ -231,10 +234,13 @@ class Jobs:
 
     def before_exit(self) -> None:
         """Waits, as Python does for threads. A Jupyter kernel is killed if it lingers, so there it only tells."""
-        workspace = self._workspace
         running = [job for job in self.pending if not job.done.is_set() and not job.call.cancelled]
-        if not running or not api.is_initialized():
-            return
+        if running and api.is_initialized() and not self.exiting:
+            self._see_off(running)
+        self.exiting = True
+
+    def _see_off(self, running: list[Job]) -> None:
+        workspace = self._workspace
         # By now a kernel's own streams lead nowhere.
         say, what = partial(print, file=sys.__stderr__, flush=True), _the(running)
         if session := workspace.connection.session_name:

@@ -8,8 +8,9 @@ from IPython.core.autocall import IPyAutocall
 from IPython.core.inputtransformer2 import TransformerManager
 from IPython.core.macro import Macro
 
-_NOT_ONLY_PYTHON = re.compile(r"[%!?\r\f]|^\s*(?:[,;/]|>>>|\.\.\.|(?:\[\w+\] )?In \[)|\A\W", re.MULTILINE)
+_NOT_ONLY_PYTHON = re.compile(r"[%!?\r\f\t]|^\s*(?:[,;/]|>>>|\.\.\.|(?:\[\w+\] )?In \[)|\A\W", re.MULTILINE)
 """Magics, shell commands, help, autocalls, pasted prompts, and an indented or blank start."""
+_INDENT = re.compile(r"^ *(?=[^\s#])", re.MULTILINE)
 _START = re.compile(r"(\w*)( = )?")
 
 
@@ -25,12 +26,26 @@ def as_python(shell: Any, source: str) -> str:
     text = source.removesuffix("\n")
     if (
         _NOT_ONLY_PYTHON.search(text)
+        or not _dedents_match(text)
         or _stages(shell.input_transformer_manager) != _USUAL_STAGES
         or shell.input_transformers_post
         or ("\n" not in text and _may_be_a_command(shell, text))
     ):
         return str(shell.transform_cell(source))
     return f"{text}\n"
+
+
+def _dedents_match(text: str) -> bool:
+    """IPython's tokenizer reports one that does not, in words of its own."""
+    levels = [0]
+    for depth in map(len, _INDENT.findall(text)):
+        if depth > levels[-1]:
+            levels.append(depth)
+        elif depth in levels:
+            del levels[levels.index(depth) + 1 :]
+        else:
+            return False
+    return True
 
 
 def _may_be_a_command(shell: Any, line: str) -> bool:

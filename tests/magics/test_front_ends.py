@@ -68,7 +68,7 @@ def test_a_script_waits_for_its_jobs_before_it_exits(environment, tmp_path, gate
         assert "finished after all" in script.communicate()[0]
 
 
-def test_terminal_ipython(environment, tmp_path):
+def test_terminal_ipython(environment, tmp_path, gate):
     pexpect = pytest.importorskip("pexpect")
     arguments = ["-m", "IPython", "--no-banner", "--colors=nocolor"]
     environment |= {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
@@ -97,5 +97,10 @@ def test_terminal_ipython(environment, tmp_path):
         terminal.expect(out(7, "'ADA'"))
         enter(8, "%%remote --bg\nprint('from' + ' the job'); z = 5\n")
         enter(9, "z + 100", out(9, 105))
+        enter(10, f"%%remote --bg last\n{gate.wait}\ndisplay('good' + 'bye')\n")
+        enter(11, "exit", "waiting for the job last")
+        gate.open()
+        terminal.expect("goodbye")
+        terminal.expect("job last · main · finished")
     finally:
         terminal.close(force=True)
