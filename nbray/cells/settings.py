@@ -156,7 +156,7 @@ class ShellSettings:
     def _write_float64(self, as_float: bool) -> None:
         self._text.pop(".".join(_FLOAT64), None)
         if as_float:
-            self._text.deferred_printers[_FLOAT64] = self._text.type_printers[float]
+            self._text.deferred_printers[_FLOAT64] = self._text.lookup_by_type(float)
 
     def _read_config(self) -> dict[tuple[str, str], bytes]:
         config = self._shell.config

@@ -36,6 +36,8 @@ class Boundary:
         self.passengers: list[Any] = []
         self.built_ins = 0
         """How many of the references are to objects that only a watchful pickler can catch."""
+        self.only_numbers = False
+        """Then pickle need not remember what it has seen."""
         self.uses: dict[int, int] = {}
 
     def link(self, value: Any, reference: Reference) -> None:
@@ -80,6 +82,7 @@ def _dump(reduction: Reduction, boundary: Boundary) -> tuple[Body, tuple[Uid, ..
 
     pickler = (_WatchfulPickler if boundary.built_ins else _Pickler)(file, 5, buffer_callback=in_band)
     pickler.reductions, pickler.references, pickler.uids = boundary.reductions, boundary.references, {}
+    pickler.fast = boundary.only_numbers
     pickler.dump(reduction[:2])
     early, maker_digest = tuple(pickler.uids), xxh3_128_digest(file.getvalue())
     pickler.dump(reduction[2:])

@@ -177,7 +177,8 @@ class Load:
         scan = Scan(self.heap, hashes)
         for uid, sent in self.records.items():
             if sent.body is not None and uid not in self.failed:
-                seen, entry = scan.record(uid), self.heap.entries[uid]
+                seen = sent if sent.is_table and uid not in self.old_ids else scan.record(uid)
+                entry = self.heap.entries[uid]
                 entry.agree(seen)
                 if set(seen.children) != set(sent.children):
                     # Its class has copied or shared a part while loading it. Until the other side has been told

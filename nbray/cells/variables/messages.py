@@ -71,6 +71,8 @@ class Record(NamedTuple):
     definition: bool = False
     windows: dict[Uid, Spans] = {}  # noqa: RUF012
     """The children that it only has views of, and what those show."""
+    is_table: bool = False
+    """A long list of constants, of which a new copy has this very record."""
 
     def summary(self) -> "Record":
         return self._replace(body=None, memory=self.memory and Memory(self.memory.hashes, {}))

@@ -172,4 +172,5 @@ class Scan:
             None,
             definition,
             survey.windows(),
+            survey.is_table,
         )

@@ -25,6 +25,7 @@ from nbray.cells.variables.reducers import Kind, Traits, TraitsTable
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 _LONG = 10_000
 _CROWD = 1_000
+_WIDE = 64
 _DEEP = 48  # Pickle recurses, so a longer chain is cut into records.
 
 
@@ -39,6 +40,14 @@ _ALONE = _counts([object()])[0] + 1
 def _items(containers: list[Any]) -> list[Any]:
     values = (container.values() for container in containers if type(container) is dict)
     return [item for item in chain.from_iterable(chain(containers, values)) if type(item) not in ATOMS]
+
+
+def _kinds_in_table(rows: list[Any]) -> set[type] | None:
+    """If it is a list of atoms, or of short tuples of atoms, their types. Nothing in it can have a uid."""
+    kinds = set(map(type, rows))
+    if kinds == {tuple} and max(map(len, rows)) <= _WIDE:
+        kinds = set(map(type, chain.from_iterable(rows)))
+    return kinds if kinds <= ATOMS else None
 
 
 class _Slots:
@@ -60,13 +69,16 @@ class Survey:
         self.boundary = Boundary()
         self.spans: dict[int, Spans] = {}
         self.private = set[int]()
-        self.is_notebook_function = False
+        self.is_notebook_function = self.is_table = False
         # Containers whose items come next: the program's own, and those that a reduction has just made.
         self.owned: list[Any] = []
         self.made: list[Any] = []
 
     def of_object(self, value: Any, *, first: bool) -> Reduction:
         cls = type(value)
+        if cls is list and len(value) > _CROWD and (kinds := _kinds_in_table(value)) is not None:
+            self.is_table, self.boundary.only_numbers = True, kinds.isdisjoint((str, bytes))
+            return layout.reduce_raw(value, cls)
         if cls in (list, dict, set):
             self.owned.append(value)
             self.run()

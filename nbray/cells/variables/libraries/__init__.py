@@ -85,6 +85,11 @@ def patched() -> Iterator[tuple[type, str]]:
             for name in owner._accessors:
                 if getattr(getattr(vars(owner).get(name), "_accessor", None), "__module__", "") == "__main__":
                     yield owner, name
+        if "progress_apply" in vars(pandas.DataFrame):  # `tqdm.pandas()` was called.
+            groups, windows = pandas.core.groupby, pandas.core.window
+            owners = (pandas.DataFrame, pandas.Series, groups.DataFrameGroupBy, groups.SeriesGroupBy, groups.GroupBy)
+            for owner in (*owners, windows.Rolling, windows.Expanding):
+                yield from ((owner, name) for name in vars(owner) if name.startswith("progress_"))
     if (sympy := sys.modules.get("sympy")) is not None and sympy.printing.printer.Printer._global_settings:
         yield sympy.printing.printer.Printer, "_global_settings"  # `init_printing` was called.
         for name in ("_repr_png_", "_repr_svg_", "_repr_latex_"):
