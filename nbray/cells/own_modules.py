@@ -36,7 +36,17 @@ def is_users_spec(spec: ModuleSpec | None) -> bool:
     place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
     if place is None or (spec.has_location and not place.endswith(".py")):
         return False
-    return not place.startswith(_installed_roots()) and {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts)
+    if place.startswith(_installed_roots()) or not {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts):
+        return False
+    top = Path(place).parent if Path(place).name == "__init__.py" else Path(place)
+    return top.name not in _installed_in(top.parent)
+
+
+@functools.cache
+def _installed_in(folder: Path) -> frozenset[str]:
+    """The modules and packages that `pip install --target` has put there."""
+    lines = (line for record in folder.glob("*.dist-info/RECORD") for line in (read_source(record) or "").splitlines())
+    return frozenset(line.partition(",")[0].partition("/")[0] for line in lines)
 
 
 _verdicts: dict[str, bool] = {}

@@ -14,7 +14,7 @@ from nbray.cells.names.usage import NOTHING, Names
 def of_code(code: CodeType) -> Names:
     """The global names of a function's code, and of the code inside it."""
     reads, writes, imports, attributes = set[str](), set[str](), set[str](), set[str]()
-    everything = False
+    assigns, everything = set[str](), False
     module = ""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "EXTENDED_ARG")]
     for index, step in enumerate(steps):
@@ -38,6 +38,8 @@ def of_code(code: CodeType) -> Names:
             imports.add(f"{module}.{step.argval}")
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             attributes.add(step.argval)
+        elif step.opname in ("STORE_ATTR", "DELETE_ATTR") and (owner := _global_path(steps, index - 1)):
+            assigns.add(f"{owner}.{step.argval}")
     strings = [constant for constant in code.co_consts if isinstance(constant, str)]
     reads.update(*map(clues.named_in_literal, strings))
     found = Names(
@@ -50,11 +52,20 @@ def of_code(code: CodeType) -> Names:
         or bool(attributes & clues.OPEN_ATTRIBUTES),
         texts=bool(attributes & (clues.TEXT_READERS | clues.MAGIC_CALLS)),
         definitions=clues.finds_definitions(reads | imports, attributes),
+        assigns=frozenset(assigns),
         words=identifiers(" ".join(strings)),
         draws=clues.draws(code.co_names),
         behind_views=clues.looks_behind_views(code.co_names),
     )
     return found.union(of_inner_code(code))
+
+
+def _global_path(steps: list[dis.Instruction], index: int) -> str:
+    """`a.b`, if the steps that end here load that attribute of a global."""
+    step = steps[index]
+    if step.opname == "LOAD_ATTR":
+        return (owner := _global_path(steps, index - 1)) and f"{owner}.{step.argval}"
+    return step.argval if step.opname == "LOAD_GLOBAL" else ""
 
 
 def of_inner_code(code: CodeType) -> Names:

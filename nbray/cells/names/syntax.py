@@ -292,6 +292,7 @@ class _CellVisitor(ast.NodeVisitor):
         self.visit_all(*node.decorator_list, node.args, node.returns)
         owner = self.class_name or node.name
         self.bodies[owner] = self.bodies.get(owner, NOTHING).union(_of_body(node))
+        self.assigns |= self.bodies[owner].assigns  # Any later cell may call it.
         self.bind(node.name)
         if node.decorator_list and self.class_name is None:
             self.read([node.name])

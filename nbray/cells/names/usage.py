@@ -23,7 +23,7 @@ class Names(NamedTuple):
     definitions: bool = False
     """It unpickles, or resolves annotations, which looks classes and functions up by name."""
     assigns: frozenset[str] = frozenset()
-    """The attributes that a cell assigns or deletes, as dotted paths."""
+    """The attributes that it assigns or deletes, as dotted paths."""
     words: frozenset[str] = frozenset()
     """The identifiers in its strings, which are read if any of the code in play has `texts`."""
     draws: bool = False

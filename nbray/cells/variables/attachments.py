@@ -17,6 +17,7 @@ from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.messages import Bindings, Link, Record, Uid
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.origins import origin
+from nbray.cells.variables.traits import Kind, traits_of
 
 _SMALL_PACKAGE = 25
 
@@ -98,8 +99,8 @@ def of_modules(needed: Iterable[str]) -> set[str]:
 
 def _is_data(value: Any) -> bool:
     """Not a lock or a connection, of which each process keeps its own, and not something that is only ever called."""
-    traits = reducers.traits_of(type(value))
-    if traits.kind is reducers.Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
+    traits = traits_of(type(value))
+    if traits.kind is Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
         return False
     if type(value).__module__ in ("typing", "__future__") or origin(value) is not None:
         return False

@@ -26,10 +26,12 @@ def lookup(module: str, qualname: str) -> Any:
 
 
 def is_importable_module(module: Any) -> bool:
-    name = getattr(module, "__name__", None)
-    return (
-        name != "__main__" and sys.modules.get(name or "") is module and getattr(module, "__spec__", None) is not None
-    )
+    name = getattr(module, "__name__", None) or ""
+    if name == "__main__" or sys.modules.get(name) is not module:
+        return False
+    # A library may put a wrapper without a spec in the place of one of its modules, as `torch.backends.cudnn` is.
+    package = sys.modules.get(name.partition(".")[0], module)
+    return any(getattr(each, "__spec__", None) is not None for each in (module, package))
 
 
 def is_importable(value: Any, qualname: str | None = None) -> bool:

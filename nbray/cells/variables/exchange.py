@@ -1,18 +1,19 @@
 """The kernel's two moves: an update for a shell, and taking in its report. Cells and stand-ins are made of these."""
 
+import contextlib
 import itertools
 import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from nbray.cells.names import identifiers
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import attachments, figures, memory, modules, namespace, traces
+from nbray.cells.variables import attachments, figures, modules, namespace, traces
 from nbray.cells.variables.ambient import Ambient
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
@@ -23,6 +24,7 @@ from nbray.cells.variables.inheritance import Bequest
 from nbray.cells.variables.interface import Transport, count
 from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Spans, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.packing import pack
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.tickets import Ticket
 
@@ -83,7 +85,9 @@ class Exchange:
         lacking = [
             uid for uid in gathering.owners if peer or uid in in_flight or shell not in directory.nodes[uid].holders
         ]
-        records, parcels, delivered = self._records(ticket, gathering, lacking, windows, deltas=not ahead and not peer)
+        records, parcels, delivered = pack(
+            directory, self._transport, ticket, gathering, lacking, windows, deltas=not ahead and not peer
+        )
         told = peer or self.peers[shell]
         if ahead:
             told.modules = self.new_peer().modules
@@ -128,43 +132,6 @@ class Exchange:
                 self.bequest.sent(shell, (name for group, _ in gathering.bindings for name in group))
         return update
 
-    def _records(
-        self, ticket: Ticket, gathering: Gathering, lacking: list[Uid], windows: Mapping[Uid, Spans], *, deltas: bool
-    ) -> tuple[list[Record], list[Any], list[Record]]:
-        directory, sent = self._directory, ticket.outcome.sent
-        hashes = directory.hashes[ticket.shell] if deltas else {}
-        records, parcels, known = list[Record](), [], None
-        elsewhere: defaultdict[str, list[Uid]] = defaultdict(list)
-        for uid in lacking:
-            record = gathering.scan.records.get(uid) or directory.nodes[uid].record
-            if record.body is None and record.outline is None:
-                if ticket.shell not in (sources := directory.sources(uid)) or len(sources) > 1:
-                    elsewhere[min(sources - {ticket.shell})].append(uid)
-                continue
-            if record.outline is not None:
-                if directory.nodes[uid].home == ticket.shell:
-                    continue
-                # The shell may have an object that this one reaches only through others, which it has not.
-                record = record._replace(children=tuple(closure(record.children, directory.parts)))
-            if uid in windows:
-                record = memory.within(record, windows[uid], hashes.get(uid, []))
-            if record.memory is not None:
-                known = set().union(*hashes.values()) if known is None else known
-                record = memory.without(record, known, hashes.get(uid, []))
-            records.append(record)
-            count(sent, gathering.owners[uid], record.weight())
-        delivered = list(records)
-        for source, uids in elsewhere.items():
-            previous = {uid: hashes[uid] for uid in uids if uid in hashes}
-            report: Report = self._transport.ask(source, Export(uids, by_ref=True, previous=previous))
-            directory.take(source, report)
-            parcels.append(report.parcel)
-            delivered += report.records
-            for record in report.records:
-                owner = gathering.owners.setdefault(record.uid, gathering.owners[uids[0]])
-                count(sent, owner, record.size)
-        return records, parcels, delivered
-
     def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, list[int]], gathering: Gathering) -> Behind:
         read = gathering.checked | gathering.names.deletes
         awaited = ((name, job.serial) for job in ahead for name in job.awaits(self._ipython.user_ns))
@@ -182,8 +149,43 @@ class Exchange:
                 if type(value) is not Link:
                     self.small[name] = (shell, self._ipython.user_ns.get(name))
 
-    def undo(self, ticket: Ticket) -> None:
+    @contextlib.contextmanager
+    def undone_on_error(self, ticket: Ticket) -> Iterator[None]:
+        if ticket not in self.tickets:
+            self.tickets.append(ticket)
+        try:
+            yield
+        except BaseException:
+            self.abandon(ticket)
+            raise
+
+    def finish(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
+        if not report.applied:
+            self.abandon(ticket)
+            return []
+        with self.undone_on_error(ticket):
+            for earlier in ticket.backlog:
+                self.absorb(ticket, earlier, all_values=False)
+            values = self.absorb(ticket, report, all_values=all_values)
+        self._close(ticket)
+        return values
+
+    def _close(self, ticket: Ticket) -> None:
+        with contextlib.suppress(ValueError):
+            self.tickets.remove(ticket)
+        ticket.request, ticket.objects, ticket.bound, ticket.backlog = None, {}, {}, []
+
+    def lose(self, shell: str | None) -> None:
+        for ticket in list(self.tickets):
+            if shell in (None, ticket.shell):
+                self._close(ticket)
+        self.peers.clear() if shell is None else self.peers.pop(shell, None)
+        self.small = {name: seen for name, seen in self.small.items() if shell not in (None, seen[0])}
+
+    def abandon(self, ticket: Ticket) -> None:
         """The shell may not have been given the ticket's update, or its report has been lost."""
+        if ticket not in self.tickets:
+            return
         others = (job.delivered for job in self.jobs(ticket.shell) if job is not ticket)
         self._directory.doubt(ticket.shell, set(ticket.delivered if ticket.job else ticket.owners).difference(*others))
         if ticket.shell in self.peers:
@@ -191,6 +193,7 @@ class Exchange:
             peer.ambient.forget_all()
             peer.modules = self.new_peer().modules
             self._directory.released[ticket.shell] += getattr(ticket.request, "released", ())
+        self._close(ticket)
 
     def absorb(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
         """Apply a report, and return its values. Without `all_values`, the first may be a placeholder."""

@@ -1,37 +1,32 @@
 """The kernel's side, as the magics see it."""
 
-import contextlib
-import itertools
 import re
 import sys
-import threading
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, namespace, proxies, streams
+from nbray.cells.variables import attachments, figures, proxies, streams
 from nbray.cells.variables.ambient import leave_streams, may_leave
 from nbray.cells.variables.arrivals import Arrivals
+from nbray.cells.variables.calls import Calls
+from nbray.cells.variables.census import Census
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.gather import Gathering, local_reach
-from nbray.cells.variables.heap import Heap, ancestors, closure
+from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Heirloom, Inventory
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
 from nbray.cells.variables.libraries import frames
-from nbray.cells.variables.messages import Call, Link, Record, Release, Report, Uid, Update
-from nbray.cells.variables.namespace import MISSING
+from nbray.cells.variables.messages import Link, Record, Uid, Update
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.reach import reach
 from nbray.cells.variables.reducers import is_array
 from nbray.cells.variables.repeats import repeats
+from nbray.cells.variables.sweeping import Sweeper
 from nbray.cells.variables.tickets import Ticket
-
-_REST = 100
-"""After looking for garbage, wait this many times as long as that took."""
 
 
 class KernelVariables:
@@ -39,17 +34,17 @@ class KernelVariables:
 
     def __init__(self, ipython: Any, transport: Transport) -> None:
         self._ipython, self._transport = ipython, transport
-        self._heap = Heap(ipython.user_ns, lambda record: proxies.stand_in(record, self._call), in_kernel=True)
+        self._heap = Heap(ipython.user_ns, lambda record: proxies.stand_in(record, self._calls.forward), in_kernel=True)
         self._directory = Directory(self._heap)
         self._arrivals = Arrivals(ipython, self._directory, transport)
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
         self.bequest = self._exchange.bequest
-        self._calling = threading.RLock()
+        self._sweeper = Sweeper(ipython, self._directory, self._exchange, self._arrivals, transport)
+        self._calls: Calls = Calls(ipython, self._directory, self._exchange, self._arrivals, self._sweeper, transport)
+        self._census = Census(ipython, self._directory)
         self._inputs_seen = self._launches = 0
         self._remote_imports: list[str] = []
         self._last_source = ""
-        self._collect_at = 0.0
-        self._placeholders = 0
         repeats.note(in_kernel=True)
 
     def awaited(self, source: str, also: Iterable[str] = ()) -> list[Ticket]:
@@ -93,31 +88,7 @@ class KernelVariables:
         repeats.note(in_kernel=True)
         if self._launches and streams.SEEDING.search(source):
             self._launches = 0
-        deleting = "del" in source or "reset" in source
-        # Other copies stay until the next update: the cell may have made the same content again.
-        mortal = set(self._directory.mortal)
-        if self._collect(now=deleting or bool(mortal)) or deleting:
-            for shell in list(self._directory.released):
-                if not self._exchange.jobs(shell):
-                    self._release(shell, mortal)
-
-    def _release(self, shell: str, mortal: set[Uid]) -> None:
-        release = Release(self._directory.release(shell))
-        if mortal.isdisjoint(release.uids):
-            self._transport.tell(shell, release)
-        else:  # What a `__del__` prints belongs under this cell.
-            self._transport.ask(shell, release)
-
-    def _collect(self, *, now: bool = False) -> bool:
-        started, placeholders = time.perf_counter(), len(self._arrivals.placeholders)
-        fewer, self._placeholders = placeholders < self._placeholders, placeholders
-        if (not self._heap.entries and not self._directory.nodes) or not (now or fewer or started > self._collect_at):
-            return False
-        named = itertools.chain.from_iterable(map(dict.values, namespace.places(self._ipython)))
-        in_use = [uid for ticket in self._exchange.tickets for uid in (*ticket.owners, *ticket.objects)]
-        urgent = self._directory.collect([*named, *figures.open_figures().values()], in_use)
-        self._collect_at = time.perf_counter() + _REST * (time.perf_counter() - started)
-        return urgent
+        self._sweeper.after_cell(deleting="del" in source or "reset" in source)
 
     def send(
         self,
@@ -155,7 +126,7 @@ class KernelVariables:
             ticket.bound = dict(self._ipython.user_ns)
         ticket.names = gathering.names
         ticket.roots = {name: value.uid for group, value in gathering.bindings if type(value) is Link for name in group}
-        with self._undone_on_error(ticket):
+        with self._exchange.undone_on_error(ticket):
             windows = gathering.windows() if job is None else {}  # The next job counts on what this one was sent.
             update = self._exchange.update(ticket, gathering, values, list(env), windows=windows)
             shown = list(plots) if could_plot and figures.are_shared() else None
@@ -201,16 +172,6 @@ class KernelVariables:
         arrays = [name for name in names if is_array(user_ns.get(name))]
         return [name for name in arrays if sys.getrefcount(user_ns[name]) == 2 or (local and "refcheck" in source)]
 
-    @contextlib.contextmanager
-    def _undone_on_error(self, ticket: Ticket) -> Iterator[None]:
-        if ticket not in self._exchange.tickets:
-            self._exchange.tickets.append(ticket)
-        try:
-            yield
-        except BaseException:
-            self.abandon(ticket)
-            raise
-
     def inherit(
         self, shell: str, heirlooms: dict[str, Heirloom], serials: list[int], writes: Iterable[str], job: str
     ) -> Ticket:
@@ -227,7 +188,7 @@ class KernelVariables:
 
     def receive(self, ticket: Ticket, report: Any) -> Outcome:
         """Apply what `ShellVariables.finish` returned, also for a cell that failed. For a job, do so between cells."""
-        values = self._finish(ticket, report, all_values=False)
+        values = self._exchange.finish(ticket, report, all_values=False)
         ticket.outcome.result = values[0] if values else None
         if new := ticket.names.imports - self._exchange.imports:
             self._exchange.imports |= new
@@ -239,83 +200,13 @@ class KernelVariables:
         repeats.restore()
         return outcome
 
-    def _finish(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
-        if not report.applied:
-            self.abandon(ticket)
-            return []
-        with self._undone_on_error(ticket):
-            for earlier in ticket.backlog:
-                self._exchange.absorb(ticket, earlier, all_values=False)
-            values = self._exchange.absorb(ticket, report, all_values=all_values)
-        self._close(ticket)
-        return values
-
     def abandon(self, ticket: Ticket) -> None:
         """No report will come, though the shell lives: the submit failed, or the job was cancelled in the queue."""
-        if ticket in self._exchange.tickets:
-            self._exchange.undo(ticket)
-            self._close(ticket)
-
-    def _close(self, ticket: Ticket) -> None:
-        with contextlib.suppress(ValueError):
-            self._exchange.tickets.remove(ticket)
-        ticket.request, ticket.objects, ticket.bound, ticket.backlog = None, {}, {}, []
-
-    def _call(self, proxy: Proxy, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A stand-in was used in the kernel."""
-        uid = proxy._nbray_uid
-        if self._heap.has(uid):
-            return proxies.perform(self._heap.entries[uid].value, method, args, kwargs)
-        self._heap.refuse_if_busy()
-        name = proxy._nbray_type.partition(":")[2]
-        if not (sources := self._directory.sources(uid)):
-            if method in ("__repr__", "__str__"):
-                return f"<{name} that was lost with its shell>"
-            raise VariableError(f"This {name} was in a shell that has ended. Make it again.")
-        with self._calling:
-            self._collect()
-            ticket = self._exchange.ticket(min(sources))
-            gathering = Gathering(self._ipython, self._directory, ticket.shell)
-            values = [gathering.value(value, name) for value in (proxy, *args, *kwargs.values())]
-            gathering.read(NOTHING)
-            self._directory.commit(gathering.scan)
-            with self._undone_on_error(ticket):
-                ticket.request = self._exchange.update(ticket, gathering, values)
-                report = self._transport.ask(ticket.shell, Call(method, tuple(kwargs), ticket.request))
-            returned, value = self._finish(ticket, report, all_values=True)
-        for note in ticket.outcome.notes:
-            print(note, file=sys.stderr)
-        if returned:
-            return value
-        raise value
+        self._exchange.abandon(ticket)
 
     def serve(self, shell: str, question: Any) -> Any:
         """Answer a running cell's question, on the main thread. An error in user code is part of the answer."""
-        method, keywords, report = question
-        tickets = [ticket for ticket in self._exchange.tickets if ticket.shell == shell]
-        ticket = tickets[0] if tickets[0].job else tickets[-1]
-        if ticket.job is not None:
-            ticket.backlog.append(report)
-            return None
-        values = self._exchange.absorb(ticket, report, all_values=True)
-        ticket.checked.update(name for names, _ in report.bindings for name in names)
-        for uid in report.dropped:
-            ticket.owners.pop(uid, None)
-            ticket.objects.pop(uid, None)
-            ticket.delivered.discard(uid)
-        if self._arrivals.placeholders:
-            self._arrivals.fetch_all(reach(self._heap, values).proxies, ticket.outcome)
-        target = self._directory.nodes[report.values[0].uid].record
-        answer = proxies.attempt(method, keywords, values)
-        gathering = Gathering(self._ipython, self._directory, shell)
-        owner = ticket.owners.get(target.uid, "a value")
-        packed = [gathering.value(value, owner) for value in (*answer, *values)]
-        gathering.walk(ticket.owners.keys() & closure(target.children, self._directory.parts), owner)
-        only = ticket.checked | gathering.names.reads
-        touched = frozenset(only) if target.names.everything else target.names.reads | target.names.writes
-        gathering.read(Names(reads=touched), only)
-        self._directory.commit(gathering.scan)
-        return self._exchange.update(ticket, gathering, packed[:2])
+        return self._calls.serve(shell, question)
 
     def remember(self, result: Any) -> None:
         """Make `Outcome.result` the running cell's `_` and `Out[n]`, without displaying or fetching it."""
@@ -333,7 +224,7 @@ class KernelVariables:
     def put(self, shell: str, names: Iterable[str]) -> Outcome:
         """`%put`."""
         ticket = self.send(shell, "", also=self._existing(names))
-        with self._undone_on_error(ticket):
+        with self._exchange.undone_on_error(ticket):
             report = self._transport.ask(shell, ticket.request._replace(figures=None))
         return self.receive(ticket, report)
 
@@ -378,58 +269,22 @@ class KernelVariables:
 
     def locate(self, name: str) -> tuple[str, Any] | None:
         """For completion and `?`: if the value is only remote, its shell and a key for `ShellVariables.peek`."""
-        value = self._ipython.user_ns.get(name)
-        if (
-            issubclass(type(value), Proxy)
-            and not self._heap.has(uid := value._nbray_uid)
-            and self._directory.sources(uid)
-        ):
-            return min(self._directory.sources(uid)), uid
-        return None
-
-    def _uids(self) -> dict[str, Uid]:
-        found = ((name, self._heap.find(value)) for name, value in namespace.variables(self._ipython))
-        return {name: entry.uid for name, entry in found if entry is not None and entry.uid in self._directory.nodes}
+        return self._census.locate(name)
 
     def rows(self) -> list[Row]:
         """`%nbray vars`: the variables that a shell has."""
-        rows = {}
-        for name, (shell, value) in self._exchange.small.items():
-            if (
-                self._ipython.user_ns.get(name, MISSING) is value
-                and not isinstance(value, type(sys))
-                and not callable(value)
-            ):
-                rows[name] = Row(name, type(value).__name__, sys.getsizeof(value), ("kernel", shell), True)
-        for name, uid in self._uids().items():
-            node = self._directory.nodes[uid]
-            if node.holders and not isinstance(self._ipython.user_ns[name], type(sys)):
-                where = ("kernel",) * self._heap.has(uid) + tuple(sorted(self._directory.sources(uid)))
-                kind = node.record.type.partition(":")[2]
-                rows[name] = Row(name, kind, self._directory.size(uid), where, node.record.outline is None)
-        return [rows[name] for name in sorted(rows) if not name.startswith("_")]
-
-    def _holding(self, uids: Iterable[Uid]) -> list[str]:
-        affected = ancestors(uids, (node.record for node in self._directory.nodes.values()))
-        return sorted(name for name, uid in self._uids().items() if uid in affected)
+        return self._census.rows(self._exchange.small)
 
     def only_copies(self, shell: str | None = None) -> list[str]:
         """The variables that would be lost with this shell, or with all of them."""
-        outlines = ((uid, self._directory.nodes[uid].record.outline) for uid in self._directory.only_in(shell))
-        return self._holding(uid for uid, outline in outlines if outline is None or not outline.spent)
+        return self._census.only_copies(shell)
 
     def lose(self, shell: str | None = None) -> list[str]:
         """This shell, or every shell, has ended. Ends its tickets, and unbinds and returns the lost names."""
         user_ns, missed = self._ipython.user_ns, self.only_copies(shell)
-        for name in self._holding(self._directory.only_in(shell)):
+        for name in self._census.holding(self._directory.only_in(shell)):
             if issubclass(type(user_ns[name]), Proxy):  # A local container keeps its other items.
                 del user_ns[name]
-        for ticket in list(self._exchange.tickets):
-            if shell in (None, ticket.shell):
-                self._close(ticket)
-        self._exchange.peers.clear() if shell is None else self._exchange.peers.pop(shell, None)
-        self._exchange.small = {
-            name: seen for name, seen in self._exchange.small.items() if shell not in (None, seen[0])
-        }
+        self._exchange.lose(shell)
         self._directory.lose(shell)
         return missed

@@ -25,6 +25,9 @@ class Reduction(NamedTuple):
     setter: Callable[[Any, Any], None] | None = None
 
 
+Reducer = Callable[[Any], Reduction | str]
+
+
 class CannotTravelError(TypeError):
     """The object has to stay in its process."""
 

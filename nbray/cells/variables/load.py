@@ -14,8 +14,8 @@ from nbray.cells.variables.heap import Entry, Heap, ancestors
 from nbray.cells.variables.layout import CannotPatchError, has
 from nbray.cells.variables.memory import Borrowing, MissingChunkError, completed
 from nbray.cells.variables.messages import Interned, Link, Record, Uid, Value
-from nbray.cells.variables.reducers import Kind
 from nbray.cells.variables.scan import Scan
+from nbray.cells.variables.traits import Kind, traits_of
 
 
 class Load:
@@ -143,7 +143,7 @@ class Load:
     def _patch(self, record: Record, value: Any, maker: Any, args: tuple[Any, ...], state: tuple[Any, ...]) -> None:
         self.objects[record.uid] = value
         entry = self.heap.entries[record.uid]
-        if reducers.traits_of(type(value)).kind in (Kind.LEAF, Kind.VALUE) or maker is lookup:
+        if traits_of(type(value)).kind in (Kind.LEAF, Kind.VALUE) or maker is lookup:
             return
         try:
             setter = state[-1]

@@ -21,8 +21,8 @@ from nbray.cells.variables.layout import ATOMS, Reduction, is_constant
 from nbray.cells.variables.messages import Bindings, Interned, Link, Memory, Record, Uid, Value
 from nbray.cells.variables.origins import origin
 from nbray.cells.variables.reach import reach
-from nbray.cells.variables.reducers import Kind
 from nbray.cells.variables.survey import Survey
+from nbray.cells.variables.traits import Kind, TraitsTable
 
 _SMALL = 1 << 12
 
@@ -44,7 +44,7 @@ class Scan:
         self.records: dict[Uid, Record] = {}
         self.objects: dict[Uid, Any] = {}  # Keeps them alive.
         self._hashes = hashes or {}
-        self._traits = reducers.TraitsTable()
+        self._traits = TraitsTable()
 
     def link(self, value: Any, entry: Entry | None = None) -> Uid:
         uid = (entry or self.heap.add(value)).uid

@@ -1,50 +1,23 @@
-"""A shell's side: lays out the namespace for a cell, and reports what the cell did to it."""
+"""A shell's side: lays out the namespace for a cell, and answers the kernel."""
 
-import itertools
-import math
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nbray.cells.names import Names
-from nbray.cells.variables import ambient, attachments, figures, memory, modules, namespace, proxies, streams, traces
+from nbray.cells.variables import ambient, attachments, figures, modules, namespace, proxies, streams, traces
 from nbray.cells.variables.copies import needed_for
-from nbray.cells.variables.heap import Heap, closure
+from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
-from nbray.cells.variables.inheritance import Estate, Inventory
+from nbray.cells.variables.inheritance import Inventory
 from nbray.cells.variables.interface import Ask, VariableError
-from nbray.cells.variables.layout import ATOMS
 from nbray.cells.variables.load import Load
-from nbray.cells.variables.messages import RESULT, Bindings, Call, Export, Link, Record, Release, Report, Uid, Update
+from nbray.cells.variables.messages import Call, Export, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.repeats import repeats
-from nbray.cells.variables.reporting import Shipment
+from nbray.cells.variables.reporting import Reporter, Run
 from nbray.cells.variables.scan import Scan
-
-_RESULT_OBJECTS = 200
-"""A result made of more objects, such as a plot's, is seldom looked at again, and stays remote until it is."""
-
-
-@dataclass
-class _Run:
-    """A cell, or a call from the kernel outside one."""
-
-    update: Update
-    ask: Ask | None
-    applied: bool = False
-    known: dict[str, Any] = field(default_factory=dict)
-    """The bindings as the kernel knows them."""
-    working: set[Uid] = field(default_factory=set)
-    shared: set[Uid] = field(default_factory=set)
-    """Those of the working objects that the kernel has too."""
-    absent: set[str] = field(default_factory=set)
-    unloadable: dict[str, BaseException] = field(default_factory=dict)
-    dropped: list[Uid] = field(default_factory=list)
-    lent: deque[Uid] = field(default_factory=lambda: deque(maxlen=256))
-    """What stand-ins have lately returned. A loop over a generator must not hold all of its items."""
 
 
 class ShellVariables:
@@ -54,20 +27,15 @@ class ShellVariables:
     """
 
     def __init__(self, ipython: Any, put: Callable[[Any], Any], get: Callable[[Any], Any]) -> None:
-        self._put, self._get = put, get
+        self._get = get
         self._namespace: dict[str, Any] = ipython.user_ns
-        self._hidden: dict[str, Any] = ipython.user_ns_hidden
-        self._own = {name: value for name, value in self._namespace.items() if name not in ("_", "__", "___")}
         self._heap = Heap(self._namespace, self._stand_in, in_kernel=False)
         self._ambient = ambient.Ambient(private=True, in_kernel=False)
+        self._reporter = Reporter(ipython, self._heap, self._ambient, put)
         self._modules = modules.Receiver()
         self._outlines: dict[Uid, Record] = {}
-        self._jobs: dict[int, dict[str, Any]] = {}
-        """What each job that the kernel has not yet received has bound."""
-        self._estate = Estate()
-        self._orders = itertools.count(1)
         self._calling = threading.RLock()
-        self._run: _Run | None = None
+        self._run: Run | None = None
 
     def begin(self, request: Any, ask: Ask) -> None:
         """Lay out the namespace. If this raises, that is the cell's error: skip the cell, and still call `finish`."""
@@ -79,22 +47,24 @@ class ShellVariables:
         repeats.restore()
 
     def _start(self, update: Update, ask: Ask | None) -> list[Any]:
-        run = self._run = _Run(update, ask)
+        run = self._run = Run(update, ask)
         ambient.branch_generators(())
-        self._jobs = {
-            serial: self._jobs[serial]
-            for serial in (update.behind.serials if update.behind else ())
-            if serial in self._jobs
-        }
+        jobs = self._reporter.jobs
+        for serial in jobs.keys() - (update.behind.serials if update.behind else ()):
+            del jobs[serial]
         bindings, values = self._apply(run, update)
         bindings |= {name: object() for name in update.doomed}
         for name, serial in update.behind.inherited if update.behind else ():
-            if name in self._jobs.get(serial, ()):
-                bindings[name] = self._jobs[serial][name]
+            if name in jobs.get(serial, ()):
+                bindings[name] = jobs[serial][name]
                 if entry := self._heap.find(bindings[name]):
                     run.working.add(entry.uid)
-        self._estate.note_inputs(self._heap, {name: bindings[name] for name in bindings.keys() - set(update.doomed)})
-        run.known = self._own | bindings | dict.fromkeys(filter(attachments.is_attachment, update.absent), MISSING)
+        self._reporter.estate.note_inputs(
+            self._heap, {name: bindings[name] for name in bindings.keys() - set(update.doomed)}
+        )
+        run.known = (
+            self._reporter.own | bindings | dict.fromkeys(filter(attachments.is_attachment, update.absent), MISSING)
+        )
         for name in self._namespace.keys() - run.known.keys() - namespace.OF_THE_MODULE:
             del self._namespace[name]
         for name, value in run.known.items():
@@ -106,19 +76,19 @@ class ShellVariables:
         run.applied = True
         return values
 
-    def _apply(self, run: _Run, update: Update) -> tuple[dict[str, Any], list[Any]]:
+    def _apply(self, run: Run, update: Update) -> tuple[dict[str, Any], list[Any]]:
         loaded = len(sys.modules)
         if update.ambient:
             self._ambient.apply(update.ambient)
         filters = list(sys.modules["warnings"].filters)
         if update.modules:
             self._modules.take(update.modules)
-        records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+        records = self._records_of(update)
         if update.behind:
             records = [
                 record
                 for record in records
-                if self._jobs.keys().isdisjoint(update.behind.delivered.get(record.uid, ()))
+                if self._reporter.jobs.keys().isdisjoint(update.behind.delivered.get(record.uid, ()))
             ]
         self._outlines |= {record.uid: record for record in records if record.outline}
         if records:
@@ -139,7 +109,10 @@ class ShellVariables:
             sys.modules["warnings"].filters[:] = filters
         return bindings, values
 
-    def _bindings(self, run: _Run, update: Update, load: Load) -> dict[str, Any]:
+    def _records_of(self, update: Update) -> list[Record]:
+        return [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+
+    def _bindings(self, run: Run, update: Update, load: Load) -> dict[str, Any]:
         bindings: dict[str, Any] = {}
         for names, value in update.bindings:
             try:
@@ -171,113 +144,12 @@ class ShellVariables:
         """
         run, self._run = self._run, None
         if run is None or not run.applied:
-            return Report(next(self._orders), applied=False)
+            return self._reporter.refusal()
         repeats.note(in_kernel=False)
         plots = {} if run.update.figures is None else figures.open_figures()
-        report = self._report(run, run.working, None, [result, *plots.values()], has_result=True)
+        report = self._reporter.report(run, run.working, None, [result, *plots.values()], has_result=True)
         return report._replace(
             figures=None if run.update.figures is None else list(plots), reloaded=self._modules.reloaded()
-        )
-
-    def _changes(self, run: _Run, names: Iterable[str] | None) -> dict[str, Any]:
-        now = self._namespace
-        self._own |= {name: self._hidden[name] for name in namespace.OF_IPYTHON & self._hidden.keys()}  # After %reset.
-        if names is None:
-            attached = attachments.assigned(run.update.assigns, now) | attachments.of_modules(run.update.imports)
-            names = [*now, *run.known.keys() - now.keys(), *attached]
-        changes = {
-            name: value
-            for name in names
-            if type(name) is str
-            and (value := attachments.value_in(now, name)) is not run.known.get(name, MISSING)
-            and name not in namespace.OF_THE_MODULE
-            and not namespace.is_history(name)
-            and not (name in self._own and value is self._own[name])
-        }
-        run.known |= changes
-        return changes
-
-    def _report(
-        self, run: _Run, uids: Iterable[Uid], names: Names | None, values: list[Any], *, has_result: bool = False
-    ) -> Report:
-        """The changes to these objects and names (or to all names), and to what they and the values lead to."""
-        scan, update = Scan(self._heap), run.update
-        packed = [scan.value(value, linked=_may_not_load(value)) for value in values]
-        scan.follow([*uids, *(value.uid for value in packed if type(value) is Link)])
-        changes: dict[str, Any] = {}
-        bindings: Bindings = []
-        checked = set[str]()
-        while True:
-            for record in scan.records.values() if names is not None else ():
-                names = names.union(record.names)  # type: ignore[union-attr]
-            wanted = None if names is None or names.everything else (names.reads | names.writes) - checked
-            more = self._changes(run, wanted)
-            bound = {name: value for name, value in more.items() if value is not MISSING}
-            bindings += scan.bindings(
-                bound, [*update.keep, *(name for name, value in bound.items() if _may_not_load(value))]
-            )
-            changes |= more
-            entries = (self._heap.find(self._namespace.get(name)) for name in wanted or ())
-            scan.follow(
-                [
-                    *(value.uid for _, value in bindings if type(value) is Link),
-                    *(entry.uid for entry in entries if entry),
-                ]
-            )
-            if not wanted:
-                break
-            checked |= wanted
-        if names is not None and names.everything:
-            scan.follow(run.working)
-        scan.finish()
-        shipment = Shipment(scan, run.shared, borrowing=not update.job)
-        for group, value in bindings:
-            if not set(group).isdisjoint(update.fetch) or any(map(attachments.is_attachment, group)):
-                shipment.offer(value, math.inf)
-            elif set(group).isdisjoint(update.keep):
-                shipment.offer(value)
-        for index, value in enumerate(packed):
-            if has_result and not index and RESULT not in update.fetch:
-                shipment.offer(value, objects=_RESULT_OBJECTS)
-            else:
-                shipment.offer(value, math.inf)
-        parcel = self._versions(run, scan, shipment.changed) if update.job else None
-        if update.job:
-            self._jobs.setdefault(update.serial, {}).update(changes)
-        self._estate.note(self._heap, update.serial, changes)
-        run.working.update(scan.records)
-        dropped, run.dropped = run.dropped, []
-        deleted = [name for name, value in changes.items() if value is MISSING]
-        settings = None if update.job else self._ambient.changes()
-        return Report(
-            next(self._orders),
-            shipment.changed,
-            shipment.close(),
-            bindings,
-            deleted,
-            packed,
-            dropped,
-            ambient=settings,
-            traces=self._traces(run, scan, changes),
-            parcel=parcel,
-        )
-
-    def _traces(self, run: _Run, scan: Scan, changes: dict[str, Any]) -> traces.Traces | None:
-        older = {name: run.known.get(name) for names, _ in run.update.bindings for name in names if name not in changes}
-        return traces.find(scan.objects, changes, older) if changes or scan.objects else None
-
-    def _versions(self, run: _Run, scan: Scan, changed: list[Uid]) -> Any:
-        touched = run.working.intersection(run.update.working, changed)
-        if not touched:
-            return None
-        roots = [value for _, value in run.update.bindings if type(value) is Link]
-        parts = (needed_for([root], scan.records.values()) for root in roots)
-        return self._put(
-            list(
-                {
-                    uid: record for records in parts if touched & records.keys() for uid, record in records.items()
-                }.values()
-            )
         )
 
     def explain(self, error: BaseException) -> None:
@@ -300,54 +172,39 @@ class ShellVariables:
         if type(question) is Inventory:
             return self._inventory(question)
         if type(question) is Export:
-            return self._export(question)
+            return self._reporter.export(question)
         outer = self._run
         update: Any = question.message if type(question) is Call else question
         try:
             values = self._start(update, ask) if outer is None else self._merge(outer, update)
             assert self._run is not None
             answer = proxies.attempt(question.method, question.keywords, values) if type(question) is Call else []
-            return self._report(self._run, update.working, None if outer is None else _names_in(update), answer)
+            return self._reporter.report(
+                self._run, update.working, None if outer is None else _names_in(update), answer
+            )
         finally:
             self._run = outer
 
     def _inventory(self, inventory: Inventory) -> Report:
-        values = self._estate.gather(self._heap, inventory)
+        values = self._reporter.estate.gather(self._heap, inventory)
         self._start(inventory.update, None)
         run, self._run = self._run, None
         assert run is not None
         self._namespace.update(values)
-        report = self._report(run, (), None, [])
+        report = self._reporter.report(run, (), None, [])
         self._release(list(self._heap.entries.keys() - run.working))
         return report
 
-    def _merge(self, run: _Run, update: Update) -> list[Any]:
+    def _merge(self, run: Run, update: Update) -> list[Any]:
         """An update in the middle of a cell, whose own bindings are newer than any that the kernel knows."""
         bindings, values = self._apply(run, update)
-        for name, value in (bindings | {name: MISSING for name in update.absent if name not in self._own}).items():
+        for name, value in (
+            bindings | {name: MISSING for name in update.absent if name not in self._reporter.own}
+        ).items():
             if attachments.value_in(self._namespace, name) is run.known.get(name, MISSING):
                 run.known[name] = value
                 attachments.bind(self._namespace, name, value)
         return values
-
-    def _export(self, request: Export) -> Report:
-        scan, entries = Scan(self._heap), self._heap.entries
-        closure(
-            filter(self._heap.has, request.uids),
-            lambda uid: [
-                part for part in scan.record(uid).children if self._heap.has(part) and entries[part].digest is None
-            ],
-        )
-        scan.finish()
-        changed = scan.changed()
-        for uid in changed:
-            entries[uid].agree(scan.records[uid])
-        records = [memory.without(record, (), request.previous.get(uid, [])) for uid, record in scan.records.items()]
-        if request.by_ref:
-            return Report(
-                next(self._orders), changed, [record.summary() for record in records], parcel=self._put(records)
-            )
-        return Report(next(self._orders), changed, records)
 
     def _stand_in(self, record: Record) -> Any:
         return proxies.stand_in(record, self._call)
@@ -361,7 +218,7 @@ class ShellVariables:
                 raise _unanswered(proxy)
             idle = [uid for uid in run.lent if self._is_idle(uid)]
             touched = [*idle, *run.working.intersection(target.children)]
-            report = self._report(run, touched, target.names, [proxy, *args, *kwargs.values()])
+            report = self._reporter.report(run, touched, target.names, [proxy, *args, *kwargs.values()])
             idle = [uid for uid in idle if uid not in report.changed]
             self._forget(run, idle)
             update = run.ask(Call(method, tuple(kwargs), report._replace(dropped=[*report.dropped, *idle])))
@@ -377,7 +234,7 @@ class ShellVariables:
         entry = self._heap.entries.get(uid)
         return entry is not None and sys.getrefcount(entry.held) == 2
 
-    def _forget(self, run: _Run, uids: list[Uid]) -> None:
+    def _forget(self, run: Run, uids: list[Uid]) -> None:
         self._release(uids)
         run.working.difference_update(uids)
         run.shared.difference_update(uids)
@@ -390,7 +247,7 @@ class ShellVariables:
         """For `--each`, in any worker: lay out a fresh namespace for the value at `index`, with seeds of its own."""
         name, update = snapshot
         bindings = [*update.bindings, ([name], update.values[index])]
-        records = [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
+        records = self._records_of(update)
         own = needed_for([update.values[index]], records)  # A generator that is the copy's value was chosen for it.
         needed = needed_for((value for _, value in bindings), records)
         self._start(update._replace(bindings=bindings, values=(), records=list(needed.values()), parcels=()), None)
@@ -404,16 +261,11 @@ class ShellVariables:
         scan = Scan(self._heap)
         value = scan.value(result)
         scan.follow([value.uid] if type(value) is Link else ())
-        self._run, self._heap = None, Heap(self._namespace, self._stand_in, in_kernel=False)
-        self._outlines.clear()
-        for name in self._namespace.keys() - self._own.keys():
+        self._run = None
+        self._release(list(self._heap.entries))
+        for name in self._namespace.keys() - self._reporter.own.keys():
             del self._namespace[name]
         return value, list(scan.records.values())
-
-
-def _may_not_load(value: Any) -> bool:
-    """With a uid, a module or a value of a library that the kernel lacks can have a stand-in there."""
-    return type(value) not in ATOMS
 
 
 def _names_in(update: Update) -> Names:

@@ -20,7 +20,7 @@ from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.layout import ATOMS, CannotTravelError, Reduction, is_constant
 from nbray.cells.variables.messages import Spans, Uid
 from nbray.cells.variables.origins import origin
-from nbray.cells.variables.reducers import Kind, Traits, TraitsTable
+from nbray.cells.variables.traits import Kind, Traits, TraitsTable
 
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 _LONG = 10_000

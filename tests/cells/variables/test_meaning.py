@@ -271,6 +271,10 @@ CASES = {
         ],
         "('1', None)",
     ),
+    "library patched by a function": (
+        ["import fractions\ndef patch(k): fractions.Fraction.scaled = k", "patch(6)", "fractions.Fraction(3).scaled"],
+        "6",
+    ),
     "patched library": (
         [
             "import fractions; k = 2",

@@ -1,9 +1,11 @@
 """The user's own modules, on a server that does not have their files and on one that does."""
 
+import importlib.util
 import os
 
 import pytest
 
+from nbray.cells.own_modules import is_users_spec
 from tests.kernels import Kernel
 
 
@@ -18,6 +20,14 @@ def edit(path, text):
     later = path.stat().st_mtime + 5
     path.write_text(text)
     os.utime(path, (later, later))
+
+
+def test_a_package_that_pip_has_put_in_any_folder_is_not_the_user_s_own(tmp_path):
+    (tmp_path / "tool-1.0.dist-info").mkdir()
+    (tmp_path / "tool-1.0.dist-info" / "RECORD").write_text("tool/__init__.py,,\nsingle.py,,\n")
+    files = {"tool": "tool/__init__.py", "single": "single.py", "mine": "mine.py"}
+    specs = [importlib.util.spec_from_file_location(name, tmp_path / file) for name, file in files.items()]
+    assert list(map(is_users_spec, specs)) == [False, False, True]
 
 
 def test_modules_are_sent_with_their_data_and_an_edit_arrives_when_it_reaches_the_kernel(notebook, tmp_path):

@@ -5,10 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nbray.cells.variables.layout import Reduction, base_of, lineage, reduce_raw, stays
+from nbray.cells.variables.layout import Reducer, Reduction, base_of, lineage, reduce_raw, stays
 from nbray.cells.variables.libraries import frames, images, plots, shells, tensors
 
-Reducer = Callable[[Any], Reduction | str]
 _BULKY = 1 << 16
 
 
