@@ -56,7 +56,8 @@ def main(notebook):
     manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     if sys.platform != "win32":
         manager.transport, manager.ip = "ipc", str(Path(tempfile.gettempdir(), f"nbray-demo-{os.getpid()}"))
-    manager.start_kernel(cwd=str(notebook.resolve().parent))
+    quiet = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}  # or some versions of ipykernel begin with a debugger's warning
+    manager.start_kernel(cwd=str(notebook.resolve().parent), env=os.environ | quiet)
     client = manager.client()
     try:
         client.start_channels()

@@ -48,7 +48,7 @@ def test_a_remote_function_keeps_its_signature_for_type_checkers(tmp_path):
 WITHOUT_UNIX = """
     import os, socket, sys
     from IPython import InteractiveShell
-    import grpc, psutil, tqdm.auto, ipywidgets
+    import grpc, platformdirs, psutil, tqdm.auto, ipywidgets
     shell = InteractiveShell.instance()
     sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "termios"]))
     del os.register_at_fork, os.killpg, os.pread, os.pwrite, os.getuid, socket.recv_fds, socket.AF_UNIX

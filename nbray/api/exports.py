@@ -93,7 +93,7 @@ class _Exported(NamedTuple):
 class Export:
     """The next call notices a variable that is rebound, or changed in place.
 
-    A very large one that is changed in place is noticed at the first call after a `get` or a `wait`, or in the next cell.
+    A change inside a very large one is noticed at the first call after a `get` or a `wait`, or in the next cell.
     """
 
     def __init__(self, value: object, name: str) -> None:

@@ -264,7 +264,7 @@ class Client:
         slots = self.holds.slots
         for message in messages:
             if type(message) is m.Ready:
-                if (slot := slots.get(message.id)) is not None:
+                if (slot := slots.get(message.id)) is not None and self.lost is None:
                     slot.outcome = message.outcome
                     if slot.waiters or slot.stream:
                         self._announce(slot)
@@ -319,8 +319,12 @@ class Client:
 
     def close(self) -> None:
         """Ends the session, unless it has a name."""
-        self.send_quietly(m.Goodbye())
-        self._lose("The connection was closed by nbray.shutdown().")
+        connected = self.lost is None
+        try:
+            self._lose("The connection was closed by nbray.shutdown().")
+        finally:
+            if connected:  # only now, or what waits would get this error or a cancellation, by chance
+                self.link.send(encode(m.Goodbye()))
         self.console.close()
         self.link.close()
 

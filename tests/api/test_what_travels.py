@@ -60,8 +60,8 @@ def test_a_class_that_comes_home_is_unchanged(kernel):
 
 def test_a_traceback_in_a_notebook_shows_the_tasks_lines_and_none_of_nbrays(kernel):
     kernel.check("@nbray.remote\ndef parse(text):\n    return int(text)  # the culprit")
-    error = kernel.run("nbray.get(parse.remote('x'))").error
-    text = "\n".join(error["traceback"])
+    result = kernel.run("nbray.get(parse.remote('x'))")
+    error, text = result.error, result.traceback
     assert error["ename"] == "ValueError" and "# the culprit" in text and "nbray/" not in text
 
 
