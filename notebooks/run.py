@@ -52,12 +52,12 @@ def show_output(message):
 @click.argument("notebook", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def main(notebook):
     cells = nbformat.read(notebook, as_version=4).cells
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # or some versions of ipykernel begin with a debugger's warning
     # With no folders to search, the only kernel is this Python's own, whatever others the user has installed.
     manager = KernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     if sys.platform != "win32":
         manager.transport, manager.ip = "ipc", str(Path(tempfile.gettempdir(), f"nbray-demo-{os.getpid()}"))
-    quiet = {"PYDEVD_DISABLE_FILE_VALIDATION": "1"}  # or some versions of ipykernel begin with a debugger's warning
-    manager.start_kernel(cwd=str(notebook.resolve().parent), env=os.environ | quiet)
+    manager.start_kernel(cwd=str(notebook.resolve().parent))
     client = manager.client()
     try:
         client.start_channels()

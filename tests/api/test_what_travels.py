@@ -59,10 +59,10 @@ def test_a_class_that_comes_home_is_unchanged(kernel):
 
 
 def test_a_traceback_in_a_notebook_shows_the_tasks_lines_and_none_of_nbrays(kernel):
-    kernel.check("@nbray.remote\ndef parse(text):\n    return int(text)  # the culprit")
+    kernel.check("@nbray.remote\ndef parse(text):\n    return int(text)")
     result = kernel.run("nbray.get(parse.remote('x'))")
     error, text = result.error, result.traceback
-    assert error["ename"] == "ValueError" and "# the culprit" in text and "nbray/" not in text
+    assert error["ename"] == "ValueError" and "return int(text)" in text and "nbray/" not in text
 
 
 def test_prints_appear_under_the_cell_that_submitted_the_task(kernel, tmp_path):

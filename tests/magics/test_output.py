@@ -75,7 +75,7 @@ def test_help_about_magics_is_the_notebook_s_own(local, cell):
 
 
 def test_a_warning_reads_as_it_does_locally(kernel):
-    cell = "import warnings\nwarnings.warn('careful')\n1 is 1"
+    cell = "import warnings\nwith warnings.catch_warnings(action='always'): warnings.warn('careful')\n1 is 1"
     assert kernel.check(f"%%remote\n{cell}") == kernel.check(cell)
 
 
