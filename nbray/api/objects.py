@@ -1,7 +1,8 @@
 """`put`, `get`, `get_object`, `wait`, `cancel` and `free`."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any, TypeVar, overload
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 W = TypeVar("W", bound=ObjectRef[Any] | ObjectRefGenerator[Any])
 
 _LONGEST_TIMEOUT = 1e8
+_WAITABLE = {ObjectRef, ObjectRefGenerator}
 
 
 def put(value: T, name: str | None = None) -> ObjectRef[T]:
@@ -75,8 +77,18 @@ def _slot(client: Client, ref: object, caller: str) -> Slot:
     return ref.slot
 
 
-def _waitable(client: Client, item: object) -> Slot | Stream:
-    return item.stream if isinstance(item, ObjectRefGenerator) else _slot(client, item, "wait")
+def _targets(client: Client, items: list[Any]) -> Iterator[Slot | Stream]:
+    for item in items:
+        if type(item) is ObjectRef and item.client is client:
+            yield item.slot
+        else:
+            yield item.stream if isinstance(item, ObjectRefGenerator) else _slot(client, item, "wait")
+
+
+def _first_ready(client: Client, items: list[Any], count: int) -> list[int]:
+    """Looks no further than it must, since a loop calls `wait` once for each of its refs."""
+    targets = enumerate(_targets(client, items))
+    return list(islice((index for index, target in targets if target.outcome is not None), count))
 
 
 def _seconds(timeout: float | None) -> float | None:
@@ -142,26 +154,21 @@ def wait(
     if not isinstance(ray_waitables, list):
         raise TypeError(f"wait takes a list of ObjectRefs, not {type(ray_waitables).__name__}.")
     client, seconds = connected(), _seconds(timeout)
-    items: list[Any] = ray_waitables
-    targets = [i.slot if type(i) is ObjectRef and i.client is client else _waitable(client, i) for i in items]
-    if not targets:
+    if not ray_waitables:
         return [], []
-    if len(set(ray_waitables)) != len(targets):
+    if not set(map(type, ray_waitables)) <= _WAITABLE:
+        list(_targets(client, ray_waitables))  # which names the stranger
+    size = len(ray_waitables)
+    if len(set(ray_waitables)) != size:
         raise ValueError("wait needs a list of unique refs, and one is there twice.")
-    if not 0 < num_returns <= len(targets):
-        raise ValueError(f"num_returns must be between 1 and the number of refs, {len(targets)}, not {num_returns}.")
-    for waited in (False, True):
-        ready: list[int] = []
-        for index, target in enumerate(targets):
-            if target.outcome is not None:
-                ready.append(index)
-                if len(ready) == num_returns:
-                    break
-        if len(ready) == num_returns or waited:
-            break
-        client.wait(targets, len(targets) - num_returns, seconds)
+    if not 0 < num_returns <= size:
+        raise ValueError(f"num_returns must be between 1 and the number of refs, {size}, not {num_returns}.")
+    ready = _first_ready(client, ray_waitables, num_returns)
+    if len(ready) < num_returns:
+        client.wait(list(_targets(client, ray_waitables)), size - num_returns, seconds)
+        ready = _first_ready(client, ray_waitables, num_returns)
     rest: list[W] = []
-    for previous, index in zip([-1, *ready], [*ready, len(targets)], strict=True):
+    for previous, index in zip([-1, *ready], [*ready, size], strict=True):
         rest += ray_waitables[previous + 1 : index]
     return [ray_waitables[index] for index in ready], rest
 
