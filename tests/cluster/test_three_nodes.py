@@ -147,7 +147,8 @@ def death(cluster, server, tmp_path_factory):
     results = [make.remote(1), make.remote(2), make.options(max_retries=0).remote(3)]
     nbray.wait(results, num_returns=3)
     # Ray puts an actor that asks for nothing on a random node, whichever it prefers.
-    actors = [Resident.options(max_restarts=n, max_task_retries=n, memory=MB, **there).remote() for n in (1, 0)]
+    little = {"num_cpus": 0, "memory": MB}
+    actors = [Resident.options(max_restarts=n, max_task_retries=n, **little, **there).remote() for n in (1, 0)]
     assert nbray.get([actor.home.remote() for actor in actors]) == [doomed, doomed]
     squares = [work.remote(number) for number in range(1000)]
     wait_until((folder / doomed).exists, timeout=100)
