@@ -36,8 +36,10 @@ def test_only_the_cells_that_are_meant_to_fail_do(notebook):
     assert [(cell.source, outputs) for cell, outputs in cells if bool(failures(outputs)) != cell.fails] == []
 
 
+@pytest.mark.slow
 @each_notebook
 def test_two_plain_runs_agree(notebook):
+    """A cell for which they do not also fails the test of remote cells. This one tells whose fault that is."""
     require_match(notebook, run(notebook))
 
 

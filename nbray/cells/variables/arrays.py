@@ -1,6 +1,7 @@
 """numpy's arrays. A view travels as a place in the array that owns the memory, so that they go on sharing it."""
 
 import mmap
+import warnings
 from pickle import PickleBuffer
 from typing import Any
 
@@ -196,9 +197,10 @@ def _reshape(array: Array, dtype: Any, shape: tuple[int, ...], strides: tuple[in
     if array.shape == shape and array.dtype == dtype and _flat(array) is None:
         return  # It has gaps here, and travels as a dense copy.
     try:
-        if array.dtype != dtype:
-            np.ndarray.dtype.__set__(array, dtype)  # type: ignore[attr-defined]
-        np.ndarray.shape.__set__(array, shape)  # type: ignore[attr-defined]
+        with warnings.catch_warnings(action="ignore"):  # If the cell did what is deprecated, it has been told.
+            if array.dtype != dtype:
+                np.ndarray.dtype.__set__(array, dtype)  # type: ignore[attr-defined]
+            np.ndarray.shape.__set__(array, shape)  # type: ignore[attr-defined]
     except (AttributeError, TypeError, ValueError) as error:
         raise CannotPatchError("its size has changed") from error
     if any(size > 1 and mine != theirs for size, mine, theirs in zip(shape, array.strides, strides, strict=True)):

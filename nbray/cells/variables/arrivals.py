@@ -34,6 +34,8 @@ class Arrivals:
         shell: str | None = None,
     ) -> Load:
         """Make the `wanted` objects, and bring the `stale` ones up to date. What is not `given` is asked for."""
+        if not wanted and not given:
+            return Load(self._heap, ())
         kept = [entry.value for uid in stale if (entry := self._heap.get(uid))]  # Until the names have been dealt with.
         load = Load(self._heap, self._complete(wanted, given, stale, outcome, shell), lenient=True)
         if any(isinstance(error, MissingChunkError) for error in load.failed.values()):

@@ -101,11 +101,7 @@ class Exchange:
             list(gathering.owners),
             [uid for uid in gathering.owners if not heap.has(uid)],
             gathering.absent,
-            [
-                name
-                for name in names.deletes - gathering.checked
-                if namespace.value_of(self._ipython, name) is not MISSING
-            ],
+            self._doomed(ticket.source, gathering),
             gathering.optional,
             told.ambient.changes(ticket.source, env),
             told.modules.changes(self.imports, names.imports, reloading="reload" in ticket.source),
@@ -131,6 +127,13 @@ class Exchange:
             if not self._transport.private:
                 self.bequest.sent(shell, (name for group, _ in gathering.bindings for name in group))
         return update
+
+    def _doomed(self, source: str, gathering: Gathering) -> list[str]:
+        """The names that have to exist, though the code cannot look at their values."""
+        names = gathering.names.deletes
+        if gathering.names.everything and namespace.only_lists_names(source):
+            names |= namespace.history(self._ipython)
+        return [name for name in names - gathering.checked if namespace.value_of(self._ipython, name) is not MISSING]
 
     def _behind(self, ahead: list[Ticket], in_flight: dict[Uid, list[int]], gathering: Gathering) -> Behind:
         read = gathering.checked | gathering.names.deletes

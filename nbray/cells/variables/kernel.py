@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, proxies, streams
+from nbray.cells.variables import attachments, figures, proxies, sets, streams
 from nbray.cells.variables.ambient import leave_streams, may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.calls import Calls
@@ -197,6 +197,11 @@ class KernelVariables:
         if ticket.fetch and ticket.job is None:  # Also those that were remote already.
             self._arrivals.fetch_all([self._ipython.user_ns.get(name) for name in ticket.fetch], ticket.outcome)
         outcome, ticket.outcome = ticket.outcome, Outcome()
+        outcome.notes += (
+            f"`{name}` is a set of strings, which a local cell would list in another order. Use `sorted({name})`, "
+            "or start Jupyter with PYTHONHASHSEED set."
+            for name in sets.listed_in_another_order(ticket.source, self._ipython.user_ns)
+        )
         repeats.restore()
         return outcome
 

@@ -119,7 +119,7 @@ class Update(NamedTuple):
     absent: Sequence[str]
     """Names that were checked, and do not exist."""
     doomed: Sequence[str]
-    """Names that exist, and that the code can only delete."""
+    """Names that exist, and that the code can only delete or list."""
     optional: Sequence[str]
     """Names that were sent only because the code computes names."""
     ambient: Any

@@ -21,6 +21,15 @@ def is_history(name: str) -> bool:
     return _HISTORY.fullmatch(name) is not None
 
 
+def history(ipython: Any) -> set[str]:
+    return {name for name in ipython.user_ns if type(name) is str and (is_history(name) or name in _RECENT)}
+
+
+def only_lists_names(source: str) -> bool:
+    """Whether a cell calls `dir()`, and has no way to get from a name to its value."""
+    return "dir()" in source and not re.search(r"eval|exec|globals|locals|vars|getattr|user_ns|%", source)
+
+
 def value_of(ipython: Any, name: str) -> Any:
     """The notebook's value, or `MISSING`."""
     value = ipython.user_ns.get(name, MISSING)

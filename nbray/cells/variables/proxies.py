@@ -165,6 +165,9 @@ for _method in _PROTOCOLS:
     setattr(Placeholder, _method, forwarder(_method))
 
 
+_HEADER = sys.getsizeof(object.__new__(Proxy)) - Proxy.__basicsize__
+
+
 class StandIn(Proxy):
     """An object that cannot travel. Using it runs code where it is."""
 
@@ -174,9 +177,9 @@ class StandIn(Proxy):
         raise TypeError(f"cannot pickle {self._nbray_type.partition(':')[2]!r} object")
 
     def __sizeof__(self) -> int:
-        """So that `sys.getsizeof`, which adds the collector's header, gives the object's size."""
+        """So that `sys.getsizeof`, which adds a header, gives the object's size."""
         size: int = self._nbray_forward(self, "__sizeof__", (), {})
-        return max(size - (sys.getsizeof(()) - ().__sizeof__()), 0)
+        return max(size - _HEADER, 0)
 
 
 def _no_descriptor(self: StandIn) -> int:

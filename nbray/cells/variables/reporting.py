@@ -147,7 +147,7 @@ class Reporter:
 
     def _traces(self, run: Run, scan: Scan, changes: dict[str, Any]) -> traces.Traces | None:
         older = {name: run.known.get(name) for names, _ in run.update.bindings for name in names if name not in changes}
-        return traces.find(scan.objects, changes, older) if changes or scan.objects else None
+        return traces.find(scan.objects, changes, older)
 
     def _versions(self, run: Run, scan: Scan, changed: list[Uid]) -> Any:
         touched = run.working.intersection(run.update.working, changed)

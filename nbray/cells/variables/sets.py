@@ -7,14 +7,17 @@ removed. So the table's plan travels with the items, and is replayed with ordina
 import ctypes
 import itertools
 import operator
+import os
+import re
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 _HEADER = struct.Struct("nnnPnn")  # CPython's fill, used, mask, table, hash and finger.
 _SLOT = struct.calcsize("Pn")
 _MASK, _TABLE = (object.__basicsize__ + struct.calcsize(before) for before in ("nn", "nnn"))
+_LISTING = re.compile(r"(?<!sorted\()\b(?:list|tuple|enumerate|zip)\((\w+)[,)]")
 _SMALLEST = 8
 _VACATED = ctypes.c_size_t(-1).value
 _FAR = sys.hash_info.modulus << 70
@@ -90,6 +93,17 @@ def _replay(value: set[Any], items: list[Any], plan: Plan) -> None:
         set.add(value, item)
     for peg in vacated:
         set.discard(value, peg)
+
+
+def listed_in_another_order(source: str, namespace: Mapping[str, Any]) -> list[str]:
+    """The sets of strings that a cell numbers or lists, if another process would give them in another order."""
+    names = dict.fromkeys(_LISTING.findall(source))
+    if not names or os.environ.get("PYTHONHASHSEED", "").isdigit():
+        return []
+    found = ((name, namespace[name]) for name in names if name in namespace)
+    return [
+        name for name, value in found if type(value) in (set, frozenset) and len(value) > 1 and str in map(type, value)
+    ]
 
 
 def make(frozen: bool, items: list[Any], plan: Plan | None) -> set[Any] | frozenset[Any]:

@@ -39,6 +39,8 @@ def _members(value: Any) -> Any:
 
 def find(objects: Mapping[Uid, Any], values: Mapping[str, Any], older: Mapping[str, Any]) -> Traces | None:
     """For a message about these objects, which binds `values`. The receiver has the `older` bindings already."""
+    if not objects and not (values and older):
+        return None
     names = {id(value): name for name, value in older.items() if _is_copied(value)}
     aliases = {name: names[id(value)] for name, value in values.items() if id(value) in names}
     names |= {id(value): name for name, value in values.items() if _is_copied(value)}

@@ -310,6 +310,12 @@ def test_a_tag_stays_a_part_of_its_soup(local, play, sides):
     assert play(local, [*cells, "page, b.parent is page.p"], sides) == "(<p><b>y</b></p>, True)"
 
 
+def test_dir_lists_the_history_too(local):
+    local.check("1 + 1")
+    number = local.check("print(len(In) - 2)")
+    assert {"_", "_ii", f"_i{number}", f"_{number}"} <= set(local.check("%%remote\nprint(*dir())").split())
+
+
 def test_a_cell_that_fails_half_way_keeps_what_it_did(local):
     local.check("a = []; gone = 1")
     assert not local.run("%%remote\na.append(1); x = 2; del gone; 1 / 0; y = 3").ok

@@ -222,6 +222,15 @@ def test_a_frame_that_is_only_read_neither_comes_back_nor_conflicts(local, gate)
     assert local.check("print(list(df), list(out), 'df_reader' in dir())") == "['a', 's', 'mine'] ['a', 's', 'b'] False"
 
 
+def test_a_cell_that_numbers_a_set_of_strings_is_told_if_the_kernel_has_another_order(local):
+    local.check("letters = set('vocabulary'); digits = {1, 2}")
+    fixed = local.check("import os; print(os.getenv('PYTHONHASHSEED', '').isdigit())") == "True"
+    result = local.run("%%remote\ncodes = dict(enumerate(letters)), list(digits)")
+    assert ("`sorted(letters)`" in str(result.status)) != fixed
+    assert "digits`" not in str(result.status)
+    assert "`letters`" not in str(local.run("%%remote\ncodes = sorted(list(letters))").status)
+
+
 def test_reset_fetches_nothing(local):
     local.check(f"%%remote\n{NP}big = np.random.rand(2_000_000)")
     assert moved(local.run("%who\n%reset -f"), "received") == 0
