@@ -81,10 +81,10 @@ def main():
         found = defaultdict(list)
         succeeded &= all(measure(system, batch, options.rounds, found) for batch in [workloads] + [[]] * more_starts)
         figures[system] = {name: found[name] for name in options.workloads if name in found}
+        if options.json:
+            options.json.write_text(json.dumps(figures, indent=1))
     tables = (table(figures) for table in (figure_table, speedup_table, growth_table, target_table))
     print(*filter(None, tables), sep="\n\n")
-    if options.json:
-        options.json.write_text(json.dumps(figures, indent=1))
     if options.chart:
         draw(figures, options.chart)
     return 0 if succeeded else 1

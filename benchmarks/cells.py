@@ -22,7 +22,7 @@ def notebook(system):
 
 
 def _nbray_notebook(system):
-    if not isinstance(system, Nbray):
+    if not isinstance(system, Nbray) or not system.grows:
         raise Unsupported
     return notebook(system)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.chart import draw
 from benchmarks.report import target_table
 from benchmarks.systems import System
 from benchmarks.workloads import WORKLOADS
@@ -32,6 +33,12 @@ def test_a_wrong_result_gives_no_figure(workload):
 
     with pytest.raises(AssertionError, match="expected"):
         next(WORKLOADS[workload].rounds(Lazy()))
+
+
+def test_the_chart_has_a_row_for_each_workload_that_a_peer_ran(tmp_path):
+    draw({"nbray": {"tasks": [900], "chain": [5]}, "ray": {"tasks": [100]}}, tmp_path / "chart.svg")
+    picture = (tmp_path / "chart.svg").read_text()
+    assert "<!-- tasks -->" in picture and "dependent tasks" not in picture
 
 
 def test_targets_are_judged_by_the_ratio_of_medians():
