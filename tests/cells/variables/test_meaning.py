@@ -68,6 +68,15 @@ CASES = {
         ],
         "([7, 0], [9, 0], [3, 0], True)",
     ),
+    "a table of numbers": (
+        [
+            "import math; same = rows = [(i, math.nan) for i in range(1500)]",
+            "rows[3] = (-1, 0.5); flipped = rows[::-1]",
+            "flipped.pop()",
+            "same[3], flipped[-3], len(flipped), flipped[0][1] is math.nan",
+        ],
+        "((-1, 0.5), (-1, 0.5), 1499, True)",
+    ),
     # numpy
     "view": ([NP + "arr = np.arange(4); v = arr[:2]", "v[0] = 9", "arr.tolist()"], "[9, 1, 2, 3]"),
     "view that arrives later": ([NP + "a = np.zeros(3)", "v = a[::-1]", "v[0] = 1", "a.tolist()"], "[0.0, 0.0, 1.0]"),
