@@ -20,7 +20,7 @@ _OUT_OF_BAND = 1 << 16
 _BUILT_IN = ATOMS | {list, tuple, dict, set, frozenset, bytearray}
 """Pickle asks for no reduction of these."""
 _NAN = pickle.dumps(float("nan"), 2)[2:-1]
-_MARKERS = ((_NAN, "math", "nan"), (_NAN, "numpy", "nan"), (b"==SUPPRESS==", "argparse", "SUPPRESS"))
+_MARKERS = {_NAN: [("math", "nan"), ("numpy", "nan")], b"==SUPPRESS==": [("argparse", "SUPPRESS")]}
 """Atoms that are compared with `is`, as in `nan in values`: what their pickles contain, and where they are found."""
 
 Reference = Uid | str | tuple[int] | tuple[bool, list[Any], sets.Plan | None]
@@ -68,7 +68,8 @@ class Boundary:
 def dump(reduction: Reduction, boundary: Boundary) -> tuple[Body, tuple[Uid, ...]]:
     """The body, and the uids in it."""
     body, uids = _dump(reduction, boundary)
-    markers = [(module, name) for trace, module, name in _MARKERS if module in sys.modules and trace in body.data]
+    homes = (home for trace in _MARKERS if trace in body.data for home in _MARKERS[trace])
+    markers = [(module, name) for module, name in homes if module in sys.modules]
     for module, name in markers:
         boundary.link(lookup(module, name), f"{module} {name}")
     return _dump(reduction, boundary) if markers else (body, uids)

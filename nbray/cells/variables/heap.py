@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import itertools
+import operator
 import secrets
 import threading
 import weakref
@@ -16,7 +17,7 @@ from nbray.cells.variables.messages import Record, Uid
 class Entry:
     """An object, and its state when the sides last agreed on it."""
 
-    __slots__ = ("anchored", "digest", "foreign", "hashes", "held", "key", "maker_digest", "uid", "weak")
+    __slots__ = ("anchored", "digest", "foreign", "hashes", "held", "key", "maker_digest", "table", "uid", "weak")
 
     def __init__(self, uid: Uid, key: int) -> None:
         self.uid = uid
@@ -26,6 +27,7 @@ class Entry:
         self.digest: bytes | None = None  # None counts as changed.
         self.maker_digest = b""
         self.hashes: list[bytes] = []
+        self.table: tuple[list[Any], Record] | None = None  # A long list's constant rows, and the record they made.
         self.anchored = False  # It cannot leave this process.
         self.foreign = False  # It is a proxy for an object in another process.
 
@@ -36,6 +38,18 @@ class Entry:
     @property
     def alive(self) -> bool:
         return self.weak is None or self.weak() is not None
+
+    def table_record(self) -> Record | None:
+        """If it is a table that has the very rows which it had."""
+        if self.table is not None:
+            rows, record = self.table
+            if len(rows) == len(self.value) and all(map(operator.is_, rows, self.value)):
+                return record
+        self.table = None
+        return None
+
+    def note_table(self, record: Record) -> None:
+        self.table = (self.value.copy(), record) if record.is_table else None
 
     def agree(self, record: Record) -> None:
         self.digest = record.digest

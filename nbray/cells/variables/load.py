@@ -177,8 +177,10 @@ class Load:
         scan = Scan(self.heap, hashes)
         for uid, sent in self.records.items():
             if sent.body is not None and uid not in self.failed:
-                seen = sent if sent.is_table and uid not in self.old_ids else scan.record(uid)
                 entry = self.heap.entries[uid]
+                if is_copy := sent.is_table and uid not in self.old_ids:
+                    entry.note_table(sent)
+                seen = sent if is_copy else scan.record(uid)
                 entry.agree(seen)
                 if set(seen.children) != set(sent.children):
                     # Its class has copied or shared a part while loading it. Until the other side has been told

@@ -93,10 +93,12 @@ class Scan:
         if record is None:
             entry = self.heap.entries[uid]
             value = self.objects[uid] = entry.value
-            if not entry.anchored:
+            record = entry.table_record()
+            if record is None and not entry.anchored:
                 try:
                     with self.heap.busy():
                         record = self._pack(uid, value, first=entry.digest is None)
+                    entry.note_table(record)
                 except MemoryError:
                     raise
                 except Exception:  # Raised by the object's own code, or by pickle.
