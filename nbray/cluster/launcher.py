@@ -20,12 +20,16 @@ _MOST_TEMPLATES = 1000
 
 
 @cache
-def _task(max_calls: int) -> Any:
-    """Ray fixes `max_calls` for each function."""
+def _task(max_calls: int, depth: int) -> Any:
+    """Ray fixes `max_calls` for each function, and waits up to 10 s before it runs more tasks of one than it has CPUs.
+
+    Blocked tasks count in that, so children must not be of the same function as the parents that wait for them.
+    """
 
     def nbray_task(job: bytes, *parts: Any) -> Any:
         return import_module(_WORKER).run_task(job, parts)
 
+    nbray_task.__name__ = nbray_task.__qualname__ = f"nbray_task_{depth}"
     return ray.remote(max_calls=max_calls, max_retries=0)(nbray_task)
 
 
@@ -45,20 +49,19 @@ class Launcher:
         # Ray's own cap would give a remote shell one BLAS thread: it loads numpy, for pyarrow, before any code of ours.
         self._env["RAY_NUM_THREADS_ENV_VARS"] = ""
         self._groups: dict[GroupId, PlacementGroup] = {}
-        self._templates: dict[tuple[SessionId, Needs, ObjectId], Callable[..., Any]] = {}
+        self._templates: dict[tuple[SessionId, Needs, ObjectId, int], Callable[..., Any]] = {}
 
     def task(self, task: Task, job: bytes, parts: list[Any]) -> Any:
         """Ray prefers the node that has these parts of blobs, and fetches them before it takes a worker."""
         needs = task.spec.options.needs
-        key = task.session, needs, task.spec.target if needs.max_calls else 0
+        key = task.session, needs, task.spec.target if needs.max_calls else 0, task.depth
         if (start := self._templates.get(key)) is None:
             if len(self._templates) >= _MOST_TEMPLATES:
                 self._templates.clear()
             # A process cannot change its GPUs once it has used them.
             max_calls = 1 if "GPU" in dict(needs.resources) else needs.max_calls
-            start = self._templates[key] = (
-                _task(max_calls).options(**self._options(needs, self._variables(*key))).remote
-            )
+            options = self._options(needs, self._variables(*key[:3]))
+            start = self._templates[key] = _task(max_calls, task.depth).options(**options).remote
         return start(job, *parts)
 
     def actor(self, task: Task, ticket: int) -> tuple[Any, Any]:
