@@ -11,6 +11,7 @@ from nbray.cells.folders import place_of
 
 LEAST_BUDGET = 0.02
 
+_MOST_WAITING = 0.5
 _CLOCK_SLACK = 0.02  # file times come from a clock that lags by up to a timer tick
 _SHARE_OF_THE_CELL = 0.05
 _SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
@@ -25,17 +26,25 @@ class Written(Struct, frozen=True):
 
 
 def search(root: str, since: float, budget: float) -> list[Written]:
-    """Looks under the working directory, and under `root` if that holds it, nearest first, for `budget` seconds."""
-    deadline, found = time.monotonic() + budget, list[Written]()
+    """Looks under the working directory, and under `root` if that holds it, nearest first, for `budget` seconds.
+
+    Time that this thread has not spent running counts only past `_MOST_WAITING`, or a busy machine would find nothing.
+    """
+    found = list[Written]()
+    spent, deadline = time.thread_time() + budget, time.monotonic() + budget + _MOST_WAITING
+
+    def is_late() -> bool:
+        return time.thread_time() > spent or time.monotonic() > deadline
+
     try:
         here = os.getcwd()
     except OSError:  # it has been deleted
         return found
     folders = deque([here] if here == root or os.path.isabs(place_of(here, root)) else [here, root])
-    while folders and time.monotonic() < deadline:
+    while folders and not is_late():
         with contextlib.suppress(OSError), os.scandir(folders.popleft()) as entries:
             for entry in entries:
-                if time.monotonic() > deadline:
+                if is_late():
                     break
                 if entry.name.startswith(".") or entry.name in _SKIPPED or entry.path == here:
                     continue
