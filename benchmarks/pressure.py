@@ -102,7 +102,10 @@ def _queue_and_run(nbray, size):
     grown = sum(process.memory_info().rss for process in processes) - before
     nbray.set_resource("gate", WORKERS)
     check(nbray.get(refs), list(range(1, size + 1)))
-    return (time.perf_counter() - start) / size, grown / size
+    seconds = time.perf_counter() - start
+    del refs
+    nbray.available_resources()  # answered once they are released, which the next workload would wait for
+    return seconds / size, grown / size
 
 
 @workload("each of a million queued tasks, client and server", "B")

@@ -8,8 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from functools import partial, wraps
+from itertools import count, islice
 from pathlib import Path
 
 from benchmarks import jobs
@@ -17,6 +17,7 @@ from benchmarks.systems import WORKERS, Nbray, System, Unsupported
 from benchmarks.timing import check, latency, rates, timed
 
 TRANSFER = 256 << 20
+WARMING = 3.0
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,22 @@ def actor_calls(system):
     return rates(_counting(system))
 
 
+def warmed(rounds):
+    """Drops the first rounds, for up to `WARMING` seconds. Ray's store takes that long to begin reusing its pages."""
+
+    @wraps(rounds)
+    def warm_rounds(system):
+        figures, end = rounds(system), time.perf_counter() + WARMING
+        for _ in islice(figures, 30):
+            if time.perf_counter() > end:
+                break
+        return figures
+
+    return warm_rounds
+
+
 @workload("256 MiB until a worker has read it", "GB/s")
+@warmed
 def upload(system):
     import numpy
 
@@ -175,6 +191,7 @@ def upload(system):
 
 
 @workload("256 MiB from a task to the caller", "GB/s")
+@warmed
 def download(system):
     def fetch(start):
         array = system.get(system.submit(jobs.make_array, start, TRANSFER // 8))
