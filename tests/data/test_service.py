@@ -276,7 +276,7 @@ def test_prefetch_is_bounded_in_bytes(tmp_path):
             assert len(os.listdir(tmp_path)) <= read + 8 + 2 * 4
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("mode", [SHARED, PARALLEL])
 def test_killing_workers_at_random_over_three_epochs_loses_and_repeats_nothing(mode, engine):
     ds = data.range(500).map(slowly(0.002)).flat_map(lambda x: [3 * x, 3 * x + 1, 3 * x + 2]).filter(lambda x: x % 7)

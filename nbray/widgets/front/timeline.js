@@ -82,6 +82,9 @@ function describeSlice(slice) {
   return dotted(slice.name, slice.state === "span" ? "profile" : slice.state, duration(slice.ended - slice.started), queued, cell);
 }
 
+/** A span has no id, and a task's start is only an estimate until it has ended. */
+const isSame = (a, b) => a.id === b.id && (a.state !== "span" || (a.started === b.started && a.name === b.name));
+
 function timelineSection() {
   const help = "Point at a task. Drag to pan; Ctrl+wheel zooms.";
   const [canvas, caption] = [h("canvas.timeline"), h(".note.caption", help)];
@@ -156,7 +159,7 @@ function timelineSection() {
     // Under a zoom, a flood of new tasks would take away the ones that are being looked at.
     const next = layOut(report);
     if (!zoomed || next.start <= zoomed[0] || !next.slices.length) chart = next;
-    chosen = chosen && (chart.slices.find((s) => s.started === chosen.started && s.name === chosen.name) ?? null);
+    chosen = chosen && (chart.slices.find((slice) => isSame(slice, chosen)) ?? null);
     show(body, chart.slices.length);
     redraw();
     const shown = report.tasks.length;
