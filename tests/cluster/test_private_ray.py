@@ -80,8 +80,9 @@ def test_ray_is_kept_on_loopback_while_tasks_keep_the_users_home_and_folder(serv
     [head] = [process for process in family(server, "name") if process.name == "gcs_server"]
     assert Path(psutil.Process(head.pid).environ()["HOME"], "ray_bootstrap_config.yaml").exists()
     assert psutil.Process(head.pid).environ()["PYTHONUSERBASE"] == site.getuserbase()
-    links = [link for each in family(server, "net_connections") for link in each.net_connections]
-    ends = [end for link in links for end in (link.laddr, link.raddr)]
+    pids = {each.pid for each in family(server)}
+    ends = [end for link in psutil.net_connections() if link.pid in pids for end in (link.laddr, link.raddr)]
+    assert ends
     assert {end.ip.removeprefix("::ffff:") for end in ends if end} <= {"127.0.0.1", "::1"}
 
 

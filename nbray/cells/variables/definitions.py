@@ -71,11 +71,12 @@ def is_dynamic(cls: type) -> bool:
 
 
 def _all_classes() -> Iterator[type]:
+    """Oldest first, since Cython gives its own generators the name of Python's."""
     todo: list[type] = [object]
     while todo:
         yield (cls := todo.pop())
         subclasses: list[type] = type.__subclasses__(cls)
-        todo += [subclass for subclass in subclasses if subclass.__base__ is cls]
+        todo += [subclass for subclass in reversed(subclasses) if subclass.__base__ is cls]
 
 
 def static_type(module: str, qualname: str) -> type:
