@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -182,6 +183,8 @@ def connected() -> Client:
     """The client, connecting first if need be."""
     if (client := context.client) is not None:
         return client
+    if sys.is_finalizing():  # no thread can start any more, and Python 3.11 would wait for one for ever
+        raise ConnectionError("Python is exiting, and nbray has shut down. Use it before that, not in a finalizer.")
     with _lock:
         if _settings is None and _forked_from_worker:
             raise ConnectionError(

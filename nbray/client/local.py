@@ -46,10 +46,10 @@ class SocketLink:
             raise
 
     def flush(self) -> None:
-        queue, write = self._queue, self._sock.send
+        queue, write, thread = self._queue, self._sock.send, threading.get_ident()
         with self._lock:
             try:
-                self._writer = threading.get_ident()
+                self._writer = thread  # with no call first, after which a signal's handler could run
                 while queue:
                     if self._flight is None:
                         count = 1 if len(queue) == 1 else fitting(queue[:_MOST_MESSAGES])

@@ -167,6 +167,43 @@ def test_a_flood_of_prints_waits_for_a_slow_reader():
     assert int(done.stderr) < 20_000_000
 
 
+def test_a_signal_handler_can_shut_down_at_every_point_of_a_submit():
+    run_script("""
+        import contextlib, itertools, sys, nbray
+        task = nbray.remote(abs)
+
+        def handle(frame, event, _):
+            if event in ("call", "c_return") and next(passed) == point:
+                nbray.shutdown()
+
+        for point in range(60):
+            nbray.init(num_cpus=1)
+            refs, passed = [task.remote(1), task.remote(1)], itertools.count()
+            with contextlib.suppress(OSError):
+                sys.setprofile(handle)
+                task.remote(1)
+            sys.setprofile(None)
+            nbray.shutdown()
+            if next(passed) <= point:
+                break
+        assert point > 20
+    """)
+
+
+def test_a_finalizer_that_runs_at_exit_starts_no_server():
+    run_script("""
+        import nbray
+
+        class Closer:
+            def __del__(self, put=nbray.put):
+                put(1)
+
+        cycle = Closer()
+        cycle.itself = cycle
+        nbray.put(1)
+    """)
+
+
 def test_finalizers_and_signal_handlers_that_use_nbray_never_hang():
     run_script("""
         import os, signal, sys, nbray
