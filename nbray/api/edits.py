@@ -26,18 +26,32 @@ def _libraries() -> tuple[str, ...]:
     )
 
 
-def _own_file(module: object) -> str | None:
+def own_file(module: object) -> str | None:
     file = vars(module).get("__file__") if type(module) is ModuleType else None
     if not isinstance(file, str) or file.startswith(_libraries()) or "-packages" in file:
         return None
     return file
 
 
+_known: set[str] = set()
+_own: dict[str, ModuleType] = {}
+
+
+def own_modules() -> dict[str, ModuleType]:
+    """The loaded modules that are neither Python's, nor installed, nor the main one."""
+    global _known, _own
+    if len(_known) != len(sys.modules):
+        modules = dict(sys.modules)
+        names = [*_own, *(modules.keys() - _known - {"__main__", "__mp_main__"})]
+        _own, _known = {name: modules[name] for name in names if own_file(modules.get(name))}, set(modules)
+    return _own
+
+
 class Edits:
     def __init__(self) -> None:
         self.due = 0.0
         self._count = 0
-        self._known: set[str] = set()
+        self._modules: dict[str, ModuleType] = {}
         self._own: dict[str, tuple[ModuleType, object, int]] = {}
         """By file: the module, its spec (which a reload replaces), and the file's time."""
         self._stat_due = 0.0
@@ -46,12 +60,11 @@ class Edits:
         """Workers are kept apart by their environment, so an edit sets a variable there for every later task."""
         began = time.monotonic()
         self.due = began + _LONGEST_TRUST
-        if len(self._known) != len(sys.modules):
-            modules = dict(sys.modules)
-            for name in modules.keys() - self._known - {"__main__"}:
-                if file := _own_file(modules[name]):
-                    self._own.setdefault(file, (modules[name], modules[name].__spec__, _modified(file)))
-            self._known = set(modules)
+        if (modules := own_modules()) is not self._modules:
+            for module in modules.values():
+                if (file := own_file(module)) and file not in self._own:
+                    self._own[file] = module, module.__spec__, _modified(file)
+            self._modules = modules
         own = self._own
         if not (new_cell or began >= self._stat_due or any(m.__spec__ is not spec for m, spec, _ in own.values())):
             return

@@ -1,8 +1,6 @@
 """Sends a function or a class to the server, and again whenever what it uses has changed."""
 
-import os
 import pickle
-import sys
 import time
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -25,28 +23,6 @@ _SLOW_LOOK = 0.1
 """A function that takes longer than this to pickle and hash is not looked at for more than half of the time."""
 
 _NEVER = (-1, 0.0)
-
-LEADING_PATHS: list[str] = []
-"""In a worker, the folders of its runtime_env, which stay first on `sys.path`."""
-
-
-class _Place:
-    """Pickled ahead of a function for a private server, whose workers then find the modules and files that we do."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, ([os.path.abspath(entry) for entry in sys.path if entry or _directory()], _directory())
-
-
-def _directory() -> str | None:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return None
-
-
-def _arrive(path: list[str], directory: str | None) -> str | None:
-    sys.path[:] = dict.fromkeys([*LEADING_PATHS, *path, *sys.path])
-    return directory
 
 
 class _Small(list[bytes]):
@@ -72,17 +48,16 @@ def _fingerprint(value: object) -> list[bytes] | None:
 class _Exported(NamedTuple):
     ref: ObjectRef[Any]
     origin: int
-    place: tuple[str | None, int] | None
-    """The directory and the length of `sys.path`, where the workers follow them."""
+    surroundings: object
+    refs: list[Any]
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
+    waits: int
     trusted: tuple[int, float] | None
     """If it uses a value that may change unseen: the client's count of waits, and a time, until both have passed."""
 
     def is_current(self) -> bool:
         if self.trusted is not None and self.trusted[0] != self.ref.client.waits and time.monotonic() > self.trusted[1]:
-            return False
-        if self.place is not None and self.place != (_directory(), len(sys.path)):
             return False
         for read, value in self.bindings:
             if read() is not value:
@@ -93,23 +68,30 @@ class _Exported(NamedTuple):
 class Export:
     """The next call notices a variable that is rebound, or changed in place.
 
-    A change inside a very large one is noticed at the first call after a `get` or a `wait`, or in the next cell.
+    A very large one is trusted once two calls in a row have found it unchanged, until a `get`, a `wait` or a new cell.
     """
 
     def __init__(self, value: object, name: str) -> None:
         self._value, self._name = value, name
         self._last: _Exported | None = None
 
-    def ref(self, client: Client, origin: int) -> ObjectRef[Any]:
+    def ref(self, client: Client, origin: int, surroundings: object) -> ObjectRef[Any]:
         last = self._last
-        if last is not None and last.ref.client is client and last.origin == origin and last.is_current():
+        if last is None or last.ref.client is not client or last.origin != origin:
+            return self._send(client, origin, surroundings, None)
+        if (last.surroundings is surroundings or last.surroundings == surroundings) and last.is_current():
             return last.ref
-        return self._send(client, origin)
+        return self._send(client, origin, surroundings, last)
 
-    def _send(self, client: Client, origin: int) -> ObjectRef[Any]:
+    def _contents(self) -> tuple[object, list[Binding]]:
+        """What is pickled, and the variables that it is read from."""
+        return self._value, []
+
+    def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> ObjectRef[Any]:
         began = time.monotonic()
+        contents, bindings = self._contents()
         try:
-            serialized = serialize((_Place() if client.info.private else None, self._value))
+            serialized = serialize((surroundings, contents))
         except Exception as error:  # pickling runs the user's code
             used = culprit(_used_by(self._value))
             raise unpicklable(f"{self._name}, because it uses {used}" if used else self._name, error) from None
@@ -120,13 +102,16 @@ class Export:
         ref = client.exports.get(digest.digest())
         if ref is None:
             ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
-        changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
+        bindings += serialized.bindings
+        changeable = {id(value): value for _, value in bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
-        place = (_directory(), len(sys.path)) if client.info.private else None
         rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
         is_large = serialized.sizes[0] > MOST_PICKLED or sum(serialized.sizes) > MOST_HASHED
-        trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_large else _NEVER
-        self._last = _Exported(ref, origin, place, serialized.bindings, fingerprints, trusted)
+        is_steady = is_large and last is not None and last.ref is ref and (last.waits == client.waits or rest > 0)
+        trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_steady else _NEVER
+        self._last = _Exported(
+            ref, origin, surroundings, serialized.refs, bindings, fingerprints, client.waits, trusted
+        )
         _sent.add(self)
         client.console.after_cell = _forget_stale
         return ref
@@ -141,8 +126,10 @@ _sent: WeakSet[Export] = WeakSet()
 
 def _forget_stale() -> None:
     """Or `del big` would free nothing, here or on the server, once a remote function had used it."""
-    for export in list(_sent):
-        if export._last is not None and any(read() is not value for read, value in export._last.bindings):
+    sent = [(export, last) for export in list(_sent) if (last := export._last)]
+    stale = {last.ref for _, last in sent if any(read() is not value for read, value in last.bindings)}
+    for export, last in sent if stale else ():
+        if last.ref in stale or not stale.isdisjoint(last.refs):
             export._last = None
 
 

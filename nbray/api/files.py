@@ -12,6 +12,7 @@ from nbray.api.connection import connected
 from nbray.api.decorator import remote
 from nbray.api.objects import get
 from nbray.api.runtime import nodes
+from nbray.api.submit import apart
 from nbray.client.progress import transfer_bar
 from nbray.wire.messages import Release, Seen
 
@@ -31,7 +32,7 @@ def _far_end() -> Iterator[tuple[Any, "deque[ObjectRef[Any]]"]]:
     if client.info.engine == "ray":
         own = [node["NodeID"] for node in nodes() if node["Alive"] and node["NodeManagerHostname"] == client.info.host]
         options = {"scheduling_strategy": NodeAffinitySchedulingStrategy(own[0], soft=False)} if own else {}
-    far: Any = remote(FarEnd).options(**options).remote(os.getcwd() if client.info.private else "")
+    far = apart(remote(FarEnd)).options(**options).remote(os.getcwd() if client.info.private else "")
     calls: deque[ObjectRef[Any]] = deque()
     try:
         yield far, calls

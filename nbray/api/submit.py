@@ -11,6 +11,7 @@ from nbray.api.edits import look_for_edits
 from nbray.api.exports import Export
 from nbray.api.generators import ObjectRefGenerator
 from nbray.api.runtime_env import RuntimeEnv
+from nbray.api.surroundings import surroundings_of
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Stream
@@ -30,6 +31,7 @@ class Callee:
     _options: Options
     _env: RuntimeEnv | None = None
     """Set if it has files to send."""
+    _is_apart = False
 
     def _configure(self, given: options.Given) -> None:
         """Checks the options, and adds them to those that it has."""
@@ -49,11 +51,13 @@ class Callee:
         if isinstance(target, Export):
             if not call:
                 look_for_edits(client, origin)
-            target = target.ref(client, origin)
             if self._env is not None:
                 how = replace(how, needs=self._env.with_files(how.needs, client, origin))
             if client.ambient is not None:
                 how = options.inherit(how, client.ambient)
+            around = surroundings_of(client)
+            taken = around.files(origin) if self._is_apart else around.everything(origin, how.needs)
+            target = target.ref(client, origin, taken)
         (payload, kept), deps = arguments.pack(client, self._name, args, kwargs)
         spec = Submit(client.holds.mint(), target.id, self._name, payload, origin, deps, self._method, how, parent)
         return client, spec, (target, kept)
@@ -73,3 +77,9 @@ class Callee:
             result = [result, *map(holds.new_ref, spec.more_ids)]
         client.send(spec)
         return result if count else None
+
+
+def apart(callee: Any) -> Any:
+    """For nbray's own callees that do without the caller's environment and assignments, or carry them themselves."""
+    callee._is_apart = True
+    return callee

@@ -8,14 +8,9 @@ import contextlib
 import os
 from pathlib import Path
 
+from nbray.client.process import working_directory
+
 ROOT = "."
-
-
-def working_directory() -> str | None:
-    try:
-        return os.getcwd()
-    except OSError:  # it has been deleted
-        return None
 
 
 def move_to(folder: str | None) -> None:

@@ -1,6 +1,7 @@
 """The client: it mints refs, packs and unpacks values, and waits for what the server sends."""
 
 import gc
+import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
@@ -49,6 +50,8 @@ class Client:
         """Why the connection has ended, once it has."""
         self.ambient: Needs | None = None
         """What this process's tasks inherit: environment variables, and perhaps a placement group."""
+        self.environ = dict(os.environ)
+        """The variables that a task is not sent: a private server has inherited them, and another has its own."""
         self.blocking: Callable[[], AbstractContextManager[object]] = nullcontext
         """Entered around each wait for other tasks. A worker gives back its CPU in it."""
         self.awaiting: Callable[[], AbstractContextManager[object]] = nullcontext

@@ -193,6 +193,8 @@ class GrpcLink:
                     return True
                 channel.close()
                 _raise_if_final(call)
+                if "CERTIFICATE_VERIFY_FAILED" in (call.details() or ""):  # not final: a Wi-Fi login page does it too
+                    self.notices.other_certificate()
                 timeout = 0
         return False
 

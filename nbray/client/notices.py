@@ -11,6 +11,11 @@ from nbray.wire.records import ConnectionInfo
 QUIET = 1.0
 """An outage that is shorter than this is not mentioned."""
 
+_OTHER_CERTIFICATE = (
+    "what answers there has another certificate, and was sent nothing. If the server has restarted with a new one, the "
+    "session is gone: connect again with its new URL. If not, something is in between, such as a Wi-Fi login page."
+)
+
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
@@ -49,10 +54,16 @@ class Notices:
             self._cell = origin, now
         elif now - self._cell[1] >= QUIET:
             self._told = origin
+            work = "" if self.cause == _OTHER_CERTIFICATE else "Work there goes on, and "
             self._console.notice(
-                f"the link to {self._address} is down{f': {self.cause}' if self.cause else '.'} Work there goes on, "
-                "and nbray reconnects by itself. Interrupt to stop waiting."
+                f"the link to {self._address} is down{f': {self.cause}' if self.cause else '.'} "
+                f"{work}nbray reconnects by itself. Interrupt to stop waiting."
             )
+
+    def other_certificate(self) -> None:
+        """Worth a second notice in a cell that has had one."""
+        if self.cause != _OTHER_CERTIFICATE:
+            self.cause, self._told = _OTHER_CERTIFICATE, None
 
     def compare_packages(self) -> None:
         """Mentions each package once, when it has been imported here."""

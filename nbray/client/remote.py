@@ -16,6 +16,7 @@ from nbray.client.console import Console
 from nbray.client.direct import Direct
 from nbray.client.exchange import PATIENCE, GrpcLink
 from nbray.client.notices import Notices
+from nbray.client.process import inherited_environment
 from nbray.client.route import Gone, Route, Unreachable, credentials, method, open_channel
 from nbray.client.tokens import Token
 from nbray.client.transfers import GrpcBlobs
@@ -100,6 +101,7 @@ def connect(text: str, token: Token, hello: Hello, console: Console) -> Client:
         notices.compare_packages()
         link = GrpcLink(route, target, channel, welcome.visit, notices)
         client = Client(link, GrpcBlobs(link), welcome, console)
+        client.environ = inherited_environment()
         notices.slots = lambda: list(client.holds.slots.values())
         client.is_cut_off = lambda: notices.down_since is not None
         undo.pop_all()

@@ -12,8 +12,9 @@ import psutil
 from nbray import api
 from nbray.cells import files, protocol
 from nbray.cells.files import Written
-from nbray.cells.folders import ROOT, folder_at, move_to, nearest, place_of, working_directory
+from nbray.cells.folders import ROOT, folder_at, move_to, nearest, place_of
 from nbray.cells.stale import StaleFiles, fingerprint
+from nbray.client.process import working_directory
 from nbray.exceptions import RayError
 from nbray.magics.shells import Shell
 

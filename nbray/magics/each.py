@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from nbray import api
 from nbray.api.conversation import Conversation
+from nbray.api.submit import apart
 from nbray.cells.errors import rebuild
 from nbray.cells.protocol import Cell, Output, Reply
 from nbray.cells.shell import run_copy
@@ -75,7 +76,7 @@ def run_each(workspace: Workspace, cell: Cell, flags: Flags) -> None:
     request.settings = workspace.settings.read()
     also = [*flags.also, *workspace.settings.hooks.offer()]
     snapshot = api.put(workspace.variables.snapshot(cell.source, name, values, also=also, env=flags.env))
-    task = api.remote(run_copy).options(
+    task = apart(api.remote(run_copy)).options(
         **as_options(flags.resources),
         max_retries=0,
         runtime_env={"env_vars": _OWN_WORKERS | hash_seed()},

@@ -9,6 +9,7 @@ import psutil
 from IPython.core.error import UsageError
 
 from nbray import api
+from nbray.api.submit import apart
 from nbray.cells.protocol import Front
 from nbray.cells.settings import Settings
 from nbray.cells.shell import RemoteShell
@@ -69,7 +70,7 @@ class Shells:
     def start(self, name: str, resources: Resources) -> Shell:
         options = as_options(resources) if resources else {"unconfined": True}
         # The server's messages and the panels call an actor by its class's name.
-        actor_class: Any = api.remote(type(f"shell {name}", (RemoteShell,), {}))
+        actor_class = apart(api.remote(type(f"shell {name}", (RemoteShell,), {})))
         handle = actor_class.options(**options, runtime_env={"env_vars": hash_seed()}).remote(self._front)
         return self.adopt(name, resources, handle)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 from platformdirs import user_cache_path
 
-from nbray.api import exports, get
+from nbray.api import get, takeover
 from nbray.api.runtime_env import File
 from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
@@ -37,7 +37,7 @@ def enter(client: Client, needs: Needs) -> None:
         raise RuntimeEnvSetupError(f"The runtime_env could not be built: {error}") from None
     if needs.working_dir:
         os.chdir(paths[0])
-    exports.LEADING_PATHS[:] = paths
+    takeover.LEADING_PATHS[:] = paths
     sys.path[:] = paths + [entry for entry in sys.path if entry not in paths]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
 

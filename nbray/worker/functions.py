@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from nbray.api import takeover
 from nbray.client.client import Client
 from nbray.wire.records import ObjectId, Payload
 from nbray.worker.call import Call
@@ -13,7 +14,7 @@ class Functions:
         self.has_environment = False
         self._client = client
         self._pickled: dict[ObjectId, Payload] = {}
-        self._loaded: dict[ObjectId, tuple[str | None, Any]] = {}
+        self._loaded: dict[ObjectId, tuple[takeover.Taken, Any]] = {}
         self._home, self._has_working_dir = os.getcwd(), False
 
     def define(self, function: ObjectId, payload: Payload | None) -> None:
@@ -24,13 +25,15 @@ class Functions:
             self._loaded.pop(function, None)
 
     def enter(self, call: Call) -> Any:
-        """The call's function, once this process is in its runtime_env and its directory."""
+        """The call's function, once this process is in its runtime_env and its caller's surroundings."""
         spec = call.run.spec
         if self._client.ambient is not None and not self.has_environment and spec.options.needs.has_environment:
             self._build_environment(call)
         if spec.target not in self._loaded:
             self._loaded[spec.target] = self._client.unpack(self._pickled[spec.target])
-        directory, function = self._loaded[spec.target]
+        taken, function = self._loaded[spec.target]
+        takeover.enter(taken)
+        directory = taken.directory
         try:  # noqa: SIM105 (`suppress` costs a twentieth of a small task)
             os.chdir(self._home if self._has_working_dir else directory or self._home)  # whatever an earlier task did
         except OSError:  # it has been deleted, which the task may not mind

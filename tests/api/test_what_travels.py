@@ -52,6 +52,20 @@ def test_changes_between_two_calls_of_one_cell_reach_the_task(server, size, othe
     assert nbray.get([*refs, read.remote()]) == [(0, 0, 0), (1, 0, 0), (1, 2, 0), (1, 2, 3)]
 
 
+@pytest.mark.parametrize("make", [lambda: np.zeros(5_000_000), lambda: list(range(200_000))], ids=["40 MB", "a list"])
+def test_a_very_large_global_that_a_loop_changes_reaches_each_task(server, make):
+    values = make()
+    first = nbray.remote(lambda: int(values[0]))
+    for _ in range(2):
+        refs = []
+        for step in range(3):
+            values[0] = step
+            refs.append(first.remote())
+        assert nbray.get([*refs, first.remote(), first.remote()]) == [0, 1, 2, 2, 2]
+        values[0] = 0
+        assert nbray.get(first.remote()) == 0
+
+
 def test_a_class_that_comes_home_is_unchanged(kernel):
     kernel.check("k = 1\nclass Box:\n    tag = 'old'\n    def k(self): return k")
     kernel.check("ref = nbray.remote(lambda: Box()).remote(); nbray.wait([ref]); Box.tag = 'new'")

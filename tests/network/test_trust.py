@@ -62,7 +62,7 @@ def test_a_wrong_fingerprint_is_refused_before_the_token_is_sent(secure):
         nbray.init(f"{proxy.url}?fingerprint={PRINT}", token=secure.token)
 
 
-def test_a_server_that_takes_anothers_place_never_gets_the_token(secure, server):
+def test_a_server_that_takes_anothers_place_never_gets_the_token(secure, server, shown):
     with Proxy(secure.port, record=True) as proxy, serve("--tls", token=secure.token) as impostor:
         nbray.init(f"{proxy.url}?fingerprint={secure.fingerprint}", token=secure.token)
         proxy.upstream = impostor.port
@@ -70,6 +70,7 @@ def test_a_server_that_takes_anothers_place_never_gets_the_token(secure, server)
         task = echo.remote(1)
         before = proxy.moved
         wait_until(lambda: proxy.moved > before + 5000)  # several handshakes; a call would learn of a restart
+        wait_until(lambda: "what answers there has another certificate" in shown())
         proxy.upstream = secure.port
         assert nbray.get(task) == 1
         nbray.shutdown()

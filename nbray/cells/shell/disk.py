@@ -6,9 +6,10 @@ import platform
 
 from nbray.cells import protocol
 from nbray.cells.files import FileWatch, Written
-from nbray.cells.folders import folder_at, move_to, place_of, working_directory
+from nbray.cells.folders import folder_at, move_to, place_of
 from nbray.cells.shell.channel import Channel
 from nbray.cells.stale import StaleFiles
+from nbray.client.process import working_directory
 
 _ADVICE = "{0} was rewritten beside the notebook, and the server has an older copy. Send it with `%put --file {0}`."
 

@@ -11,21 +11,20 @@ from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
-import psutil
 
 from nbray.cells.variables import streams
-from nbray.cells.variables.importing import import_quietly, when_imported
-from nbray.cells.variables.settings import MACHINE, SETTINGS
+from nbray.cells.variables.importing import import_quietly
+from nbray.cells.variables.settings import SETTINGS
+from nbray.client.imports import when_imported
+from nbray.client.process import MACHINE, SECRET, inherited_environment
 
 Changes = dict[str, dict[Any, bytes | None]]
 """For each setting, its changed items: each pickled alone, since it may need a library, or None if it was removed."""
 
-_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-
 
 def may_leave(name: str, source: str, env: Iterable[str]) -> bool:
     """Whether a setting of this name may go to a separate server: a secret has to be named."""
-    return not _SECRET.search(name) or name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
+    return not SECRET.search(name) or name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
 
 
 _salts: dict[str, streams.Salt] = {}
@@ -46,13 +45,6 @@ def _write_waiting(name: str) -> None:
     _branch(name)
 
 
-def _inherited_environment() -> dict[str, str]:
-    try:
-        return psutil.Process().environ()
-    except psutil.Error:
-        return dict(os.environ)
-
-
 class Ambient:
     """The settings as one other process knows them."""
 
@@ -63,7 +55,7 @@ class Ambient:
         self._items: Changes = {}
         self._secrets: dict[Any, bytes | None] = {}
         self._told = set[str]()
-        inherited = _inherited_environment() if in_kernel else os.environ
+        inherited = inherited_environment() if in_kernel else os.environ
         self._items["environ"] = _pickled(
             {key: value for key, value in inherited.items() if not MACHINE.fullmatch(key)}
         )
@@ -96,7 +88,7 @@ class Ambient:
 
     def _guard(self, changes: Changes, source: str, env: Iterable[str]) -> None:
         variables = changes.pop("environ", {})
-        secrets = {key: variables.pop(key) for key in list(variables) if self._guarded and _SECRET.search(key)}
+        secrets = {key: variables.pop(key) for key in list(variables) if self._guarded and SECRET.search(key)}
         first, self._secrets = secrets.keys() - self._secrets.keys(), self._secrets | secrets
         for key, value in list(self._secrets.items()):
             if value is None or may_leave(key, source, env):

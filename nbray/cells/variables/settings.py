@@ -13,12 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nbray.cells.variables.repeats import repeats
+from nbray.client.process import MACHINE
 
-MACHINE = re.compile(
-    r"(PATH|HOME|USER|PWD|OLDPWD|TMPDIR|TERM|CLICOLOR.*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHON(PATH|HOME)|VIRTUAL_ENV"
-    r"|.*_VISIBLE_DEVICES|(LD|DYLD|NBRAY|RAY|JPY|PYDEVD|KMP|CONDA)_.*)"
-)
-"""The environment variables that describe the machine, and never follow."""
 _OWN_RC = ("backend", "backend_fallback", "interactive")
 
 
