@@ -8,9 +8,11 @@ import site
 import sys
 import sysconfig
 import tokenize
+import warnings
 from collections.abc import Iterable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
+from types import CodeType
 from typing import NamedTuple
 
 
@@ -71,6 +73,14 @@ def read_source(path: str | Path) -> str | None:
         return None
 
 
+def compiled(text: str) -> CodeType | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(text, "<module>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+
+
 class Loaded:
     """The source of the user's modules as it was when this process last ran them."""
 
@@ -85,7 +95,7 @@ class Loaded:
         names: Iterable[str] = list(self._specs)
         if len(sys.modules) != self._count:
             self._count, names = len(sys.modules), list(filter(is_users, list(sys.modules)))
-        times = _autoreload_times() if names else {}
+        times, failed = _autoreload_times() if names else ({}, {})
         for name in names:
             spec = getattr(sys.modules.get(name), "__spec__", None)  # Each load has a spec of its own.
             # %autoreload can patch the functions of a module without running it.
@@ -94,15 +104,19 @@ class Loaded:
                 self._specs[name] = spec
                 self._times.update({name: times[name]} if name in times else {})
                 loads = self.sources[name].loads + 1 if name in self.sources else 1
-                if spec.origin and (text := read_source(spec.origin)) is not None:
+                if spec.origin is None or (text := read_source(spec.origin)) is None:
+                    continue
+                # A reload that fails leaves the old code.
+                if loads == 1 or (failed.get(spec.origin, -1) != times.get(name) and compiled(text)):
                     self.sources[name] = Source(spec.origin, spec.submodule_search_locations is not None, text, loads)
 
 
-def _autoreload_times() -> dict[str, float]:
-    """The time stamps of the files as `%autoreload` last took them in."""
+def _autoreload_times() -> tuple[dict[str, float], dict[str, float]]:
+    """The time stamps with which `%autoreload` last tried each module, and with which each file failed."""
     ipython = sys.modules["IPython"].get_ipython()
     magics = ipython and ipython.magics_manager.registry.get("AutoreloadMagics")
-    return getattr(getattr(magics, "_reloader", None), "modules_mtimes", {})
+    reloader = getattr(magics, "_reloader", None)
+    return getattr(reloader, "modules_mtimes", {}), getattr(reloader, "failed", {})
 
 
 loaded = Loaded()

@@ -43,6 +43,12 @@ class _CallingLoader:
 _finder = _AfterImport()
 
 
+def add_finder(finder: Any) -> None:
+    """Ahead of Python's own, and behind the one that has to see every import."""
+    if finder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(_finder) + 1 if _finder in sys.meta_path else 0, finder)
+
+
 def when_imported(name: str, callback: Callable[[], None]) -> None:
     """Call back now if the module is loaded, or else as soon as it is."""
     if name in sys.modules:

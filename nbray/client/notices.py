@@ -88,7 +88,8 @@ class Notices:
                 "variables. Files on the server are kept. Connect again to start a new session."
             )
         else:
-            text += f"Connect with session={self._info.session_name or self._info.session!r} to get the session back."
+            session = self._info.session_name or self._info.session
+            text += f"To get the session back, connect with session={session!r} (`--session` in `%nbray connect`)."
         if not expected:
             self._console.notice(text)
         return text

@@ -153,6 +153,8 @@ def _set(flags: Flags, name: str, value: str) -> None:
             variable, equals, expression = value.partition("=")
             if not equals or not expression.strip():
                 raise ValueError(f"{value!r} is not NAME=VALUES, as in `--each lr=[0.1, 0.01]`.")
+            if "," in variable:
+                raise ValueError("it takes one name. Write `--each pair=VALUES`, and `a, b = pair` in the cell.")
             flags.each = (_one_name(variable), expression.strip())
         case "into":
             flags.into = _one_name(value)

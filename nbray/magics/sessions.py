@@ -7,6 +7,7 @@ kept call. Neither costs a round trip.
 import pickle
 import secrets
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from types import ModuleType
@@ -57,6 +58,10 @@ class _Will(NamedTuple):
     kernel: str
     resources: dict[str, dict[str, float]]
     due: dict[str, _Due]
+
+
+def _shown(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if name.isidentifier() and not name.startswith("_"))
 
 
 class Succession:
@@ -138,7 +143,10 @@ class Succession:
         """A name that this kernel has bound keeps its value, and data that the session has under it gets another."""
         placed = {}
         for name, heirloom in heirlooms.items():
-            if name not in self._namespace:
+            if heirloom.is_attachment:
+                if not same_kernel and heirloom.suits_a_new_kernel():
+                    placed[name] = heirloom
+            elif name not in self._namespace:
                 placed[name] = heirloom
             elif (heirloom.precious and not same_kernel) or (heirloom.is_data and name in in_play):
                 other = f"{name}_restored"
@@ -189,7 +197,7 @@ class Succession:
             assert isinstance(error, RayError)
             outcome = Outcome(notes=[str(workspace.death_of(shell, error)).rpartition("\n")[0]])
         due = self._awaited.pop(shell)
-        if lost := sorted(due.heirlooms.keys() - self._namespace.keys() - due.writes):
+        if lost := _shown(due.heirlooms.keys() - self._namespace.keys() - due.writes):
             outcome.notes.append(f"These could not be brought back: {', '.join(lost)}.")
         if used := sorted(name for name, each in due.heirlooms.items() if each.used and name in self._namespace):
             outcome.notes.append(
@@ -200,10 +208,10 @@ class Succession:
     def _report(self, names: list[str], jobs: list[Job], notes: list[str]) -> None:
         info = self._workspace.connection
         print(f"Back in the session {info.session_name or info.session}.")
-        if names := [name for name in names if not name.startswith("_")]:
+        if names := _shown(names):
             print(f"Variables: {', '.join(names)}")
         for shell, due in self._awaited.items():
-            if awaited := sorted(name for name in due.heirlooms.keys() | due.writes if not name.startswith("_")):
+            if awaited := _shown(due.heirlooms.keys() | due.writes):
                 print(f"When the shell {shell.name} has run its jobs: {', '.join(awaited)}")
         if jobs:
             print(f"Jobs: {', '.join(f'{job.name} ({job.state})' for job in jobs)}")

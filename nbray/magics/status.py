@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from nbray.cells.hooks import HOOKS
 from nbray.cells.variables import Outcome
 from nbray.wire.units import format_size
 
@@ -48,10 +49,15 @@ def worth_telling(outcome: Outcome, seconds: float) -> bool:
     return seconds > _WORTH_SECONDS or moved > _WORTH_BYTES or bool(outcome.notes)
 
 
+def _spelled(name: str) -> str:
+    """`config::RATE` is the user's `config.RATE`."""
+    return ".".join(filter(None, name.split(":")))
+
+
 def summary(lead: str, seconds: float, outcome: Outcome, files: Iterable[str] = ()) -> str:
     parts = [lead, format_seconds(seconds)]
     for verb, sizes in [("sent", outcome.sent), ("received", outcome.received), ("left remote", outcome.left)]:
-        if sizes:
+        if sizes := {_spelled(name): size for name, size in sizes.items() if name != HOOKS}:
             slight = max(sizes.values()) / 1000  # beside the data, the imports and the loop counters are noise
             names = sorted((name for name in sizes if sizes[name] >= slight), key=lambda name: -sizes[name])
             parts.append(f"{verb} {some(names)} ({format_size(sum(sizes.values()))})")

@@ -197,3 +197,21 @@ def test_a_cell_that_waits_for_the_link_can_be_interrupted(kernels, server):
         assert "1" in kernel.check("print(x)").splitlines()
         proxy.restore()
         assert "2" in kernel.check("%%remote\nprint(x + 1)").splitlines()
+
+
+def test_a_modules_data_comes_back_unless_the_new_kernel_knows_better(kernels, tmp_path):
+    names = ("fresh", "imported", "edited")
+    for name in names:
+        (tmp_path / f"{name}.py").write_text("RATE, FITS, BEST = 1, [], None")
+    first = kernels()
+    first.connect()
+    first.check("import fresh, imported, edited; fresh.RATE = imported.RATE = edited.RATE = 5")
+    first.check(f"%%remote\n{'; '.join(f'{name}.FITS.append(1); {name}.BEST = 2' for name in names)}")
+    first.check("%%remote\npass")
+    first.die()
+    (tmp_path / "edited.py").write_text("RATE, FITS, BEST = 10, [], None")
+    second = kernels()
+    second.check("import imported")
+    assert "::" not in everything(second.connect())
+    show = "print([(m.RATE, m.FITS, m.BEST) for m in (fresh, imported, edited)])"
+    assert second.check(show) == second.check(f"%%remote\n{show}") == "[(5, [1], 2), (1, [1], 2), (10, [], None)]"

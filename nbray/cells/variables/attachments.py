@@ -5,6 +5,7 @@ data of the user's own modules. The name of `pandas.DataFrame.describe2` is `pan
 """
 
 import contextlib
+import functools
 import sys
 import types
 from collections.abc import Iterable
@@ -18,8 +19,12 @@ from nbray.cells.variables.messages import Bindings, Link, Record, Uid
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.origins import origin
 from nbray.cells.variables.traits import Kind, traits_of
+from nbray.client.imports import when_imported
 
 _SMALL_PACKAGE = 25
+
+_stranded: dict[str, Any] = {}
+"""Values whose module or class this side lacks. Without them it would seem to have deleted the attribute."""
 
 
 def is_attachment(name: str) -> bool:
@@ -34,8 +39,14 @@ def _owner(name: str) -> tuple[Any, str]:
         return None, attribute
 
 
+def module_of(name: str) -> str:
+    return name.partition(":")[0]
+
+
 def _get(name: str) -> Any:
     owner, attribute = _owner(name)
+    if name in _stranded:
+        return _stranded[name]
     if isinstance(owner, type):
         return vars(owner).get(attribute, MISSING)
     return MISSING if owner is None else getattr(owner, attribute, MISSING)
@@ -51,9 +62,22 @@ def bind(namespace: dict[str, Any], name: str, value: Any) -> None:
     if ":" not in name:
         namespace.pop(name, None) if value is MISSING else namespace.__setitem__(name, value)
     elif _get(name) is not value:
-        owner, attribute = _owner(name)
+        if name not in _stranded and module_of(name) not in sys.modules:
+            when_imported(module_of(name), functools.partial(_settle, name))
+        _stranded[name] = value
+        _settle(name)
+
+
+def _settle(name: str) -> None:
+    if name in _stranded and module_of(name) in sys.modules:
+        (owner, attribute), value = _owner(name), _stranded[name]
         with contextlib.suppress(AttributeError):
-            delattr(owner, attribute) if value is MISSING else setattr(owner, attribute, value)
+            if value is MISSING:
+                del _stranded[name]
+                delattr(owner, attribute)
+            else:
+                setattr(owner, attribute, value)
+                del _stranded[name]
 
 
 def _name(owner: Any, attribute: str) -> str | None:

@@ -125,7 +125,7 @@ class Exchange:
                 directory.give(shell, record)
             self._note_small(shell, gathering.bindings)
             if not self._transport.private:
-                self.bequest.sent(shell, (name for group, _ in gathering.bindings for name in group))
+                self.bequest.sent(shell, [name for group, _ in gathering.bindings for name in group])
         return update
 
     def _doomed(self, source: str, gathering: Gathering) -> list[str]:
@@ -207,7 +207,7 @@ class Exchange:
         changed = directory.take(ticket.shell, report, set[Uid]().union(*conflicts.values()))
         self.bequest.changed(ticket.owners[uid] for uid in changed if uid in ticket.owners)
         if report.reloaded:
-            peer.modules.reload(report.reloaded)
+            outcome.notes += peer.modules.reload(report.reloaded)
         if report.ambient and ticket.job is None:
             peer.ambient.apply(report.ambient)
         given = {record.uid: record for record in report.records}
@@ -268,10 +268,10 @@ class Exchange:
         ]
         if attachments.is_attachment(name):
             later = []
-            if not is_users(name.partition(":")[0]):
-                self.attached.add(name)
             if issubclass(type(value), Proxy) and name not in ticket.checked:
                 return  # The module has an object of its own here.
+            if not is_users(attachments.module_of(name)):
+                self.attached.add(name)
         for place in (self._ipython.user_ns, *(job.bound for job in later)):
             attachments.bind(place, name, value)
         if not self._transport.private:

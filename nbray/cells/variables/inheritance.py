@@ -4,10 +4,13 @@ A kernel keeps a list of them on the server. Its successor gives the list to eac
 if a cell had just bound them, together with what was bound by the cells whose reports the old kernel never took in.
 """
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nbray.cells.names import of_cell
+from nbray.cells.own_modules import loaded, read_source
+from nbray.cells.variables.attachments import is_attachment, module_of, value_in
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import Heap, ancestors, closure
 from nbray.cells.variables.messages import Link, Uid, Update
@@ -23,9 +26,21 @@ class Heirloom(NamedTuple):
     is_data: bool
     """False for a small constant, an import or a definition."""
     precious: bool
-    """Whether it is data that a shell has made or changed, and not only been sent."""
+    """Whether it is data, or an attachment, that a shell has made or changed, and not only been sent."""
     used: bool
     """Whether a local cell has read the kernel's copy, and so perhaps changed it, since the shell last saw it."""
+    source: tuple[str, str] | None = None
+    """For the data of one of the user's modules: the path of its file, and the text that was run."""
+
+    @property
+    def is_attachment(self) -> bool:
+        return is_attachment(self.name)
+
+    def suits_a_new_kernel(self) -> bool:
+        """For an attachment. People restart a kernel to load an edit, which the old data must not undo."""
+        if self.source is not None and read_source(self.source[0]) != self.source[1]:
+            return False
+        return self.precious or module_of(self.name) not in sys.modules
 
 
 class Inventory(NamedTuple):
@@ -40,6 +55,11 @@ class Inventory(NamedTuple):
 
 def _is_variable(name: str) -> bool:
     return name.isidentifier() and not name.startswith("_nbray")
+
+
+def _source(name: str) -> tuple[str, str] | None:
+    source = loaded.sources.get(module_of(name))
+    return source and (source.path, source.text)
 
 
 def _mark(heap: Heap, value: Any) -> Any:
@@ -57,6 +77,8 @@ class Bequest:
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self._bound: dict[str, tuple[str, Any]] = {}
+        self._attached: dict[str, str] = {}
+        """With the shell that had each last. Its module keeps the value there."""
         self._used = set[str]()
         self._precious = set[str]()
         self.has_grown = False
@@ -67,14 +89,17 @@ class Bequest:
         if _is_variable(name):
             self._bound[name] = shell, _mark(self._directory.heap, value)
             self._used.discard(name)
-            self._precious.add(name)
+        elif is_attachment(name):
+            self._attached[name] = shell
+        self._precious.add(name)
 
     def changed(self, names: Iterable[str]) -> None:
         """In place, by a shell."""
         self._precious.update(names)
 
-    def sent(self, shell: str, names: Iterable[str]) -> None:
+    def sent(self, shell: str, names: list[str]) -> None:
         heap = self._directory.heap
+        self._attached |= dict.fromkeys(filter(is_attachment, names), shell)
         for name in filter(_is_variable, names):
             mark = _mark(heap, heap.namespace.get(name, MISSING))
             if name not in self._bound or not _same(self._bound[name][1], mark):
@@ -103,6 +128,8 @@ class Bequest:
                     source = shell if shell in sources else min(sources)
                     flags = data, data and name in self._precious, data and name in self._used
                     found.append(Heirloom(name, source, mark.uid, *flags))
+        for name, shell in self._attached.items():
+            found.append(Heirloom(name, shell, None, False, name in self._precious, False, _source(name)))
         return found
 
 
@@ -114,13 +141,14 @@ class Estate:
 
     def note(self, heap: Heap, serial: int, changes: Mapping[str, Any]) -> None:
         self._bound |= {name: (serial, _mark(heap, value)) for name, value in changes.items() if _is_variable(name)}
+        self._bound |= {name: (serial, None) for name in changes if is_attachment(name)}
 
     def note_inputs(self, heap: Heap, bindings: Mapping[str, Any]) -> None:
         known = self._bound
         new = {
             name: value
             for name, value in bindings.items()
-            if name not in known or not _same(known[name][1], _mark(heap, value))
+            if name not in known or not (is_attachment(name) or _same(known[name][1], _mark(heap, value)))
         }
         self.note(heap, 0, new)
 
@@ -131,6 +159,7 @@ class Estate:
             for name, heirloom in inventory.heirlooms.items()
         }
         marks |= {name: mark for name, (serial, mark) in self._bound.items() if serial in inventory.serials}
+        marks |= {name: _mark(heap, value_in({}, name)) for name in marks if is_attachment(name)}
         values = {
             name: heap.entries[mark.uid].value if type(mark) is Link else mark
             for name, mark in marks.items()

@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from nbray.cells.names import of_code
-from nbray.cells.own_modules import Source, is_users, is_users_spec, loaded, read_source
+from nbray.cells.own_modules import Source, compiled, is_users, is_users_spec, loaded, read_source
 from nbray.cells.variables.importing import import_quietly, quiet
+from nbray.client.imports import add_finder
 
 
 class Modules(NamedTuple):
@@ -31,10 +32,7 @@ class Modules(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _packages_imported(text: str) -> frozenset[str]:
-    try:
-        with quiet():
-            code = compile(text, "<module>", "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):
+    if (code := compiled(text)) is None:
         return frozenset()
     return frozenset(name.partition(".")[0] for name in of_code(code).imports if name)
 
@@ -114,14 +112,20 @@ class Sender:
             return None
         return Modules(sources, sorted(imports), needed, "IPython.extensions.autoreload" in sys.modules, self._private)
 
-    def reload(self, names: Iterable[str]) -> None:
-        """Follow the shell, which has reloaded these."""
-        names = [name for name in names if name in sys.modules]
+    def reload(self, names: Iterable[str]) -> list[str]:
+        """Follow the shell, which has reloaded these. Returns notes for the user."""
+        names, notes = [name for name in names if name in sys.modules], []
         for name in names:
-            with quiet():
-                importlib.reload(sys.modules[name])
+            try:
+                with quiet():
+                    importlib.reload(sys.modules[name])
+            except SyntaxError:  # The cell has met it too.
+                pass
+            except Exception as error:  # The module's own code. The cell's variables must arrive all the same.
+                notes.append(f"Reloading `{name}` failed in the kernel: {error!r}")
         loaded.observe()
         self._sent.update({name: loaded.sources[name] for name in names if name in loaded.sources})
+        return notes
 
 
 class Receiver:
@@ -130,6 +134,7 @@ class Receiver:
     def __init__(self) -> None:
         self._sources: dict[str, Source] = {}
         self._ran: dict[str, tuple[str, ModuleSpec | None]] = {}
+        self._outdated: dict[str, None] = {}
         self.waiting: list[str] = []
         """The notebook's imports that have not been repeated here."""
         self._private = self._following = False
@@ -139,13 +144,21 @@ class Receiver:
         before, self._private = dict(self._sources), modules.private
         self._sources.update(modules.sources)
         self.waiting += modules.imports
-        if modules.sources and self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
+        if modules.sources:
+            add_finder(self)
         for name, source in modules.sources.items():
             if name in sys.modules and source.loads:
                 old = before.get(name, source)
                 if 0 < old.loads < source.loads or self._ran.get(name, (source.text,))[0] != source.text:
-                    self._reload(sys.modules[name], patch=modules.autoreload)
+                    self._outdated[name] = None
+        for name in [name for name in self._outdated if name in sys.modules]:
+            try:
+                self._reload(sys.modules[name], patch=modules.autoreload)
+                del self._outdated[name]
+            except Exception:  # The module's own code. A cell that uses no such module may be about to mend that.
+                self._ran[name] = "", sys.modules[name].__spec__  # It was not the cell's own reload.
+                if not self._sources.keys().isdisjoint(modules.needed):
+                    raise
         for name in modules.needed:
             with contextlib.suppress(Exception):  # The cell's own import then fails in the open.
                 import_quietly(name)

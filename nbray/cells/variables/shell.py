@@ -69,6 +69,9 @@ class ShellVariables:
             del self._namespace[name]
         for name, value in run.known.items():
             attachments.bind(self._namespace, name, value)
+        # What the kernel has not sent, such as a connection that it has opened, is each side's own until it changes.
+        for name in attachments.of_modules(update.imports) - run.known.keys():
+            run.known[name] = attachments.value_in(self._namespace, name)
         for name in update.unshared:
             if entry := self._heap.find(run.known.pop(name, None)):
                 run.dropped.append(entry.uid)

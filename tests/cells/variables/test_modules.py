@@ -57,3 +57,61 @@ def test_modules_are_sent_with_their_data_and_an_edit_arrives_when_it_reaches_th
     assert notebook.check("%%remote\nimport unused; print(unused.f())") == "found"
     notebook.check("%%remote --each n=[1] --into out\nshop.total(n)")
     assert notebook.check("print(out)") == "[5]"
+
+
+def test_a_module_that_fails_to_reload_keeps_its_old_code_on_both_sides_until_it_is_mended(notebook, tmp_path):
+    (tax := tmp_path / "tax.py").write_text("A = 1\ndef rate(): return A")
+    notebook.check("%load_ext autoreload\n%autoreload 2\nimport importlib, tax\nfrom tax import rate")
+    assert notebook.check("%%remote\nprint(rate())") == "1"
+
+    for number, broken in enumerate(["def rate(:", "def rate(): return 0\n1 / 0"], 1):
+        edit(tax, broken)
+        assert "autoreload of tax failed" in notebook.check(f"%%remote\nassert rate() == {number}")
+        notebook.check("%%remote\npass")
+        edit(tax, f"B{number} = {number + 1}\ndef rate(): return B{number}")
+        assert notebook.check("%%remote\nprint(rate())") == notebook.check("print(rate())") == str(number + 1)
+
+    notebook.check("%autoreload 0")
+    edit(tax, "def rate(:")
+    assert notebook.run("importlib.reload(tax)").error["ename"] == "SyntaxError"
+    assert notebook.run("%%remote\nmade = tax.rate(); importlib.reload(tax)").error["ename"] == "SyntaxError"
+    assert notebook.check("print(made)") == notebook.check("%%remote\nprint(tax.rate())") == "3"
+
+
+def test_a_module_that_fails_to_reload_only_in_the_shell_never_runs_there_with_its_old_code(notebook, tmp_path):
+    (tax := tmp_path / "tax.py").write_text("def rate(): return 1")
+    notebook.check("import importlib, os, tax")
+    assert notebook.check("%%remote\nprint(tax.rate())") == "1"
+    mended = tmp_path / "mended"
+    edit(tax, f"import os\nassert os.getpid() == {notebook.pid} or os.path.exists('{mended}')\ndef rate(): return 2")
+    notebook.check("importlib.reload(tax)")
+    for _ in range(2):
+        assert notebook.run("%%remote\nprint(tax.rate())").error["ename"] == "AssertionError"
+    notebook.check(f"%%remote\nopen('{mended}', 'w').close()")
+    assert notebook.check("%%remote\nprint(tax.rate())") == "2"
+
+
+def test_an_assignment_to_a_module_survives_cells_that_do_not_use_it(notebook, tmp_path):
+    (tmp_path / "tax.py").write_text("RATE = 1\ndef due(x): return x * RATE")
+    notebook.check("import tax; tax.RATE = 5")
+    notebook.check("%%remote\npass")
+    assert notebook.check("print(tax.due(1))") == notebook.check("%%remote\nprint(tax.due(1))") == "5"
+
+
+def test_a_modules_connection_stays_with_the_side_that_opened_it(notebook, tmp_path):
+    opening = "def connect():\n    global db\n    db = sqlite3.connect(':memory:')"
+    (tmp_path / "store.py").write_text(f"import sqlite3\ndb = None\n{opening}")
+    notebook.check("import store; store.connect()")
+    notebook.check("%%remote\nstore.connect")
+    assert notebook.check("print(store.db.execute('select 1').fetchone())") == "(1,)"
+
+
+@pytest.mark.parametrize("notebook", ["grpc"], indirect=True)
+def test_a_module_that_only_the_server_has_keeps_its_data(notebook, tmp_path):
+    (far := tmp_path / "far").mkdir()
+    (far / "only.py").write_text("import threading\nRATE, SEEN = 1, []\nclass Box: pass\nBOX = Box()")
+    notebook.check(f"%%remote\nimport sys; sys.path.append({str(far)!r})\nimport only; only.RATE = 2")
+    for count in (1, 2):
+        notebook.check("%%remote\npass")
+        cell = "%%remote\nimport only; only.SEEN.append(0); print(only.RATE, len(only.SEEN), type(only.BOX).__name__)"
+        assert notebook.check(cell) == f"2 {count} Box"
