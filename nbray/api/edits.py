@@ -26,11 +26,13 @@ def _libraries() -> tuple[str, ...]:
     )
 
 
+def is_own_path(file: str) -> bool:
+    return not file.startswith(_libraries()) and "-packages" not in file
+
+
 def own_file(module: object) -> str | None:
     file = vars(module).get("__file__") if type(module) is ModuleType else None
-    if not isinstance(file, str) or file.startswith(_libraries()) or "-packages" in file:
-        return None
-    return file
+    return file if isinstance(file, str) and is_own_path(file) else None
 
 
 _known: set[str] = set()

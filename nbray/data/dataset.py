@@ -115,7 +115,9 @@ class Dataset(Generic[T]):
 
 
 def _is_indexed(items: object) -> bool:
-    """A mapping or a Series is not: it is indexed by its keys."""
+    """A mapping or a Series is indexed by its keys, pandas' groups by column, and a sparse matrix has no `len`."""
+    if hasattr(items, "ngroups") or hasattr(items, "tocsr"):
+        return False
     return hasattr(items, "__len__") and hasattr(items, "__getitem__") and not callable(getattr(items, "keys", None))
 
 

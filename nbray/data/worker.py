@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from nbray import api
+from nbray.api import streams
 from nbray.api.actors import ActorHandle
 from nbray.api.snapshots import BORROW_FROM, SCALAR_SIZE, SCALARS, Encoder
 from nbray.data.columns import as_table
@@ -38,11 +39,13 @@ def produce(dispatcher: ActorHandle[Any], id: int, pipeline: Pipeline, consumers
         _Producer(dispatcher, id, pipeline, consumers, min(parcel_size, BORROW_FROM)).run()
 
 
-def _seed_generators(split: Split) -> None:
+def _seed_generators(pipeline: Pipeline, split: Split) -> None:
     """So that a split that is run again makes the same choices, even in a random `filter` or `flat_map`."""
     seeds = random.Random(f"{split.seed}/{split.repetition}/{split.number}")
     plain, for_numpy, for_torch = (seeds.getrandbits(bits) for bits in (64, 32, 63))
     random.seed(plain)
+    functions = [getattr(part, "function", None) for part in (pipeline.source, *pipeline.stages)]
+    streams.reseed(streams.captured(*functions), seeds.getrandbits(64))
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(for_numpy)
     if torch := sys.modules.get("torch"):
@@ -100,7 +103,7 @@ class _Producer:
         carried = defaultdict[int, list[Any]](list)
         for leftover in split.carried:
             carried[leftover.stage] += api.get(leftover.ref)
-        _seed_generators(split)
+        _seed_generators(self._pipeline, split)
         try:
             stream = self._pipeline.run_split(split, carried, keep)
             if split.delivered:

@@ -11,7 +11,9 @@ from types import TracebackType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from nbray import api
+from nbray.api import streams
 from nbray.api.connection import connected
+from nbray.api.functions import RemoteFunction
 from nbray.api.inbox import Inbox
 from nbray.api.options import whole
 from nbray.client import context
@@ -48,9 +50,12 @@ class _Call(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    seed: int | None
 
 
-def _call(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+def _call(function: Callable[..., R], seed: int | None, /, *args: Any, **kwargs: Any) -> R:
+    if seed is not None:
+        streams.reseed(streams.captured(function), seed)
     return function(*args, **kwargs)
 
 
@@ -82,10 +87,11 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[R]:
         future, client = _Future[R](), connected()
+        seed = streams.take_seed(fn._function if isinstance(fn, RemoteFunction) else fn)
         with self._changed:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            self._queue.append(_Call(future, client, fn, args, kwargs))
+            self._queue.append(_Call(future, client, fn, args, kwargs, seed))
         self._advance()
         return future
 
@@ -119,7 +125,7 @@ class Executor(concurrent.futures.Executor):
                 if call.client.lost is not None:  # it would go to whatever server is next
                     raise ConnectionError(call.client.lost)
                 function, given = calls.plain("Executor.submit", call.function, self._options)
-                ref = self._task.options(**given).remote(function, *call.args, **call.kwargs)
+                ref = self._task.options(**given).remote(function, call.seed, *call.args, **call.kwargs)
             except BaseException as error:  # pickling runs the user's code
                 call.future.set_exception(error)
                 self._forget(call.future)

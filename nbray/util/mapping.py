@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, count, islice, repeat
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
 from nbray import api
+from nbray.api import streams
 from nbray.api.options import whole
 from nbray.api.snapshots import Encoder
 from nbray.client.progress import DELAY
@@ -34,11 +35,13 @@ class _Batch(NamedTuple):
 
 
 def _run(
-    function: Callable[..., Any], spread: bool, cut_off: float, start: int, items: list[Any]
+    function: Callable[..., Any], spread: bool, cut_off: float, seed: int | None, start: int, items: list[Any]
 ) -> tuple[list[Any], float]:
     began, clock = time.monotonic(), time.monotonic
     if api.ObjectRef in set(builtins.map(type, chain.from_iterable(items) if spread else items)):
         items = [tuple(builtins.map(_value, item)) if spread else _value(item) for item in items]
+    if seed is not None:
+        function = partial(_call_in_stream, function, streams.captured(function), seed, count(start))
     results: list[Any] = []
     append, deadline = results.append, began + cut_off
     try:
@@ -50,6 +53,12 @@ def _run(
         BaseException.add_note(error, f"Raised for item {start + len(results)} of nbray.map.")
         raise
     return results, clock() - began
+
+
+def _call_in_stream(function: Callable[..., R], generators: list[Any], seed: int, at: Iterator[int], *args: Any) -> R:
+    """A stream for each item, so that the results do not depend on the batches."""
+    streams.reseed(generators, seed, next(at))
+    return function(*args)
 
 
 def _value(argument: object) -> object:
@@ -134,7 +143,8 @@ def map(
     function, given = plain("nbray.map", fn, options)
     size = whole({"batch_size": batch_size}, "batch_size", 0, least=1)
     spread = len(iterables) > 1
-    task = api.remote(partial(_run, function, spread, float("inf") if size else _CUT_OFF)).options(**given)
+    cut_off = float("inf") if size else _CUT_OFF
+    task = api.remote(partial(_run, function, spread, cut_off, streams.take_seed(function))).options(**given)
     sources = [_steady(source) for source in iterables]
     items = zip(*sources, strict=False) if spread else iter(sources[0])
     total = min(filter(None, builtins.map(length_hint, iterables)), default=None)

@@ -187,3 +187,12 @@ def test_any_difference_in_the_definition_changes_the_id():
         data.range(4).shuffle(2, seed=2),
     ]
     assert len({fingerprint(ds._pipeline) for ds in datasets}) == len(datasets)
+
+
+def test_groups_and_sparse_rows_are_items():
+    import pandas as pd
+    from scipy.sparse import csr_matrix
+
+    groups = pd.DataFrame({"k": [1, 1, 2]}).groupby("k")
+    assert [(key, len(rows)) for key, rows in data.from_items(groups)] == [(1, 2), (2, 1)]
+    assert [row.sum() for row in data.from_items(csr_matrix([[1, 0], [0, 2]]))] == [1, 2]

@@ -301,3 +301,9 @@ def test_killing_workers_at_random_over_three_epochs_loses_and_repeats_nothing(m
                     killed.add(pid)
         assert len(killed) >= kills
         assert got == expected
+
+
+def test_workers_draw_other_numbers_from_a_generator_that_the_function_has_captured(engine):
+    rng = np.random.default_rng(0)
+    ds = data.range(50).map(lambda _: rng.random()).distribute(PARALLEL, num_workers=2)
+    assert len({*ds, *ds}) == 200

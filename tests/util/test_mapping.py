@@ -1,5 +1,6 @@
 import itertools
 import os
+import random
 import signal
 import threading
 import time
@@ -135,3 +136,22 @@ def test_as_completed_in_a_task_gives_its_cpus_to_those_it_waits_for():
         return sorted(map(nbray.get, nbray.as_completed([nbray.remote(abs).remote(-x) for x in range(3)])))
 
     assert nbray.get(parent.remote()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_captured_generator_gives_each_call_its_own_numbers_and_a_seeded_program_repeats(make):
+    def program(batch_size):
+        rng = make(0)
+
+        def inner():
+            return rng.random()
+
+        def draw(_):
+            return inner()
+
+        with nbray.Executor() as executor:
+            calls = [*executor.map(draw, range(4)), *executor.map(draw, range(4), chunksize=2)]
+        return [*calls, *(x for _ in range(2) for x in nbray.map(draw, range(20), batch_size=batch_size)), draw(0)]
+
+    numbers = program(1)
+    assert len(set(numbers)) == 49 and numbers == program(7)

@@ -1,48 +1,24 @@
 """State that lives in modules, not in variables, and that a cell expects to find as the last cell left it."""
 
-import contextlib
-import functools
-import operator
 import os
-import pickle
 import re
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-import cloudpickle
-
-from nbray.cells.variables import streams
+from nbray.api import streams
+from nbray.cells.variables import states
 from nbray.cells.variables.importing import import_quietly
 from nbray.cells.variables.settings import SETTINGS
-from nbray.client.imports import when_imported
 from nbray.client.process import MACHINE, SECRET, inherited_environment
 
-Changes = dict[str, dict[Any, bytes | None]]
-"""For each setting, its changed items: each pickled alone, since it may need a library, or None if it was removed."""
+Changes = dict[str, states.Items]
+"""For each setting, its changed items."""
 
 
 def may_leave(name: str, source: str, env: Iterable[str]) -> bool:
     """Whether a setting of this name may go to a separate server: a secret has to be named."""
     return not SECRET.search(name) or name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
-
-
-_salts: dict[str, streams.Salt] = {}
-_waiting: Changes = {}
-"""Changes to modules that this process has not imported."""
-
-
-def _write(name: str, items: dict[Any, bytes | None]) -> None:
-    setting = SETTINGS[name]
-    module = sys.modules[setting.module]
-    for key, data in items.items():
-        with contextlib.suppress(Exception):  # The other side's version of the library has options that this lacks.
-            setting.remove(module, key) if data is None else setting.write(module, key, pickle.loads(data))
-
-
-def _write_waiting(name: str) -> None:
-    _write(name, _waiting.pop(name, {}))
-    _branch(name)
 
 
 class Ambient:
@@ -53,10 +29,10 @@ class Ambient:
         self._guarded = in_kernel and not private
         self._states: dict[str, Any] = {}
         self._items: Changes = {}
-        self._secrets: dict[Any, bytes | None] = {}
+        self._secrets: states.Items = {}
         self._told = set[str]()
         inherited = inherited_environment() if in_kernel else os.environ
-        self._items["environ"] = _pickled(
+        self._items["environ"] = states.pickled(
             {key: value for key, value in inherited.items() if not MACHINE.fullmatch(key)}
         )
         self.held_back: list[str] = []
@@ -72,11 +48,11 @@ class Ambient:
                     state = setting.read(module)
                     if name in self._states and setting.same(state, self._states[name]):
                         continue
-                    items = _pickled(setting.items(module, state))
+                    items = states.pickled(setting.items(module, state))
                     self._states[name] = setting.keep(state)
-                except (AttributeError, KeyError, ValueError):  # Half imported, or a version that keeps it elsewhere.
+                except states.UNREADABLE:
                     continue
-            elif (items := _waiting.get(name, {})) == self._items.get(name, {}):
+            elif (items := states.waiting.get(name, {})) == self._items.get(name, {}):
                 continue
             known, self._items[name] = self._items.get(name, {}), dict(items)
             if delta := {key: items.get(key) for key in items | known if items.get(key) != known.get(key)}:
@@ -93,7 +69,7 @@ class Ambient:
         for key, value in list(self._secrets.items()):
             if value is None or may_leave(key, source, env):
                 variables[key] = self._secrets.pop(key)
-        variables |= _pickled({key: os.environ[key] for key in env if key in os.environ})
+        variables |= states.pickled({key: os.environ[key] for key in env if key in os.environ})
         self.held_back = sorted(first & self._secrets.keys())
         if variables:
             changes["environ"] = variables
@@ -101,19 +77,15 @@ class Ambient:
     def apply(self, changes: Changes) -> None:
         """Take the other process's changes, and know that it has them."""
         for name, items in changes.items():
-            if SETTINGS[name].module in sys.modules:
-                _write(name, items)
-                if name == "environ":  # Others may have changed here meanwhile, and are still to be sent.
-                    self._items[name] = {
-                        key: value for key, value in (self._items[name] | items).items() if value is not None
-                    }
-                else:
-                    self.changes(only=[name])
+            states.write(name, items)
+            if SETTINGS[name].module not in sys.modules:
+                self._items[name] = dict(states.waiting[name])
+            elif name == "environ":  # Others may have changed here meanwhile, and are still to be sent.
+                self._items[name] = {
+                    key: value for key, value in (self._items[name] | items).items() if value is not None
+                }
             else:
-                if name not in _waiting:
-                    when_imported(SETTINGS[name].module, functools.partial(_write_waiting, name))
-                self._items[name] = dict(_waiting.setdefault(name, {}) | items)
-                _waiting[name].update(items)
+                self.changes(only=[name])
 
     def forget_all(self) -> None:
         """The other process may have changed any setting, or not have been given the last changes."""
@@ -122,40 +94,14 @@ class Ambient:
         self._items = {"environ": self._items["environ"] | told}
 
 
-def _pickled(items: dict[Any, Any]) -> dict[Any, bytes | None]:
-    pickled: dict[Any, bytes | None] = {}
-    for key, value in items.items():
-        with contextlib.suppress(pickle.PicklingError, TypeError):
-            pickled[key] = (
-                pickle.dumps(value, 5) if type(value) in (str, int, float, bool, tuple) else cloudpickle.dumps(value)
-            )
-    return pickled
-
-
-def branch_generators(salt: streams.Salt) -> None:
-    """Give each global generator a stream of its own, now or when it is imported. No salt calls that off."""
-    _salts.clear()
-    for name in streams.GLOBAL_GENERATORS if salt else ():
-        _salts[name] = salt
-        if SETTINGS[name].module in sys.modules:
-            _branch(name)
-
-
 def leave_streams() -> bool:
     """Move the global generators to new streams, as a job has taken theirs. False if one is not here to be moved."""
-    names = [name for name in streams.GLOBAL_GENERATORS if name in _waiting or SETTINGS[name].module in sys.modules]
+    names = [
+        name for name in states.GLOBAL_GENERATORS if name in states.waiting or SETTINGS[name].module in sys.modules
+    ]
     if any(SETTINGS[name].module.partition(".")[0] not in sys.modules for name in names):
         return False
     for name in names:
         import_quietly(SETTINGS[name].module)
-        streams.branch(_generator(name), ())
+        streams.branch(states.generator(name), ())
     return True
-
-
-def _generator(name: str) -> Any:
-    return operator.attrgetter(streams.GLOBAL_GENERATORS[name])(sys.modules[SETTINGS[name].module])
-
-
-def _branch(name: str) -> None:
-    if name in _salts:
-        streams.branch(_generator(name), _salts.pop(name))

@@ -1,14 +1,15 @@
 """The notebook's state that hangs on modules and on importable classes, carried as variables with special names.
 
 There are two kinds: what a cell has assigned there (`pd.DataFrame.describe2 = f`, `warnings.warn = ignore`), and the
-data of the user's own modules. The name of `pandas.DataFrame.describe2` is `pandas:DataFrame:describe2`.
+data of the user's own modules and of their classes. `pandas.DataFrame.f` is named `pandas:DataFrame:f`.
 """
 
+import abc
 import contextlib
 import functools
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbray.cells.own_modules import is_users
@@ -116,9 +117,21 @@ def of_modules(needed: Iterable[str]) -> set[str]:
             if issubclass(cls, types.ModuleType | types.FunctionType | type):
                 home = value.__name__ if issubclass(cls, types.ModuleType) else value.__module__
                 todo += [home] if isinstance(home, str) and is_users(home) else []
+                if home == module.__name__ and issubclass(cls, type):
+                    names.update(_of_class(value))
             elif not attribute.startswith("__") and _is_data(value):
                 names.add(f"{module.__name__}::{attribute}")
     return names
+
+
+def _of_class(cls: type) -> Iterator[str]:
+    """Not for an enum or a library's model, whose attributes are its metaclass's business."""
+    makers = (maker for maker in type.mro(type(cls)) if maker not in (type, object, abc.ABCMeta))
+    if is_importable(cls) and all(is_users(maker.__module__) for maker in makers):
+        for attribute, value in list(vars(cls).items()):
+            is_code = callable(value) or hasattr(type(value), "__get__")
+            if not attribute.startswith(("__", "_abc_")) and not is_code and _is_data(value):
+                yield f"{cls.__module__}:{cls.__qualname__}:{attribute}"
 
 
 def _is_data(value: Any) -> bool:

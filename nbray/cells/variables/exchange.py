@@ -50,6 +50,8 @@ class Exchange:
         """The values without a uid that have crossed, and the last shell that had each."""
         self.bequest = Bequest(directory)
         self._serials = itertools.count(time.time_ns())  # A shell may have served an earlier kernel.
+        self.clears = 0
+        """How many cells have called `cache_clear`."""
         self._held_back = set[str]()
 
     def new_peer(self) -> Peer:
@@ -104,7 +106,7 @@ class Exchange:
             self._doomed(ticket.source, gathering),
             gathering.optional,
             told.ambient.changes(ticket.source, env),
-            told.modules.changes(self.imports, names.imports, reloading="reload" in ticket.source),
+            told.modules.changes(self.imports, names.imports, self.clears, reloading="reload" in ticket.source),
             list(names.assigns),
             list(names.imports),
             () if ahead or peer else directory.release(shell),
@@ -206,6 +208,10 @@ class Exchange:
         versions = self._versions(ticket, report, conflicts) if conflicts else {}
         changed = directory.take(ticket.shell, report, set[Uid]().union(*conflicts.values()))
         self.bequest.changed(ticket.owners[uid] for uid in changed if uid in ticket.owners)
+        if "cache_clear" in ticket.source:
+            modules.clear_caches()
+            self.clears += 1
+            peer.modules.clears += 1
         if report.reloaded:
             outcome.notes += peer.modules.reload(report.reloaded)
         if report.ambient and ticket.job is None:

@@ -6,9 +6,12 @@ import importlib
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from nbray.cells.own_modules import is_users, is_users_spec
+from nbray.cells.variables import states
 from nbray.client.imports import when_imported
 
 _PLUG_INTO = {"mpl_toolkits": "matplotlib", "seaborn": "matplotlib"}
@@ -28,12 +31,15 @@ class _Muted:
 
 
 @contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """The other side has already shown what the import prints. Filters that it adds are kept."""
+def quiet(*, is_own: bool) -> Iterator[None]:
+    """The other side has already shown what the import prints. Filters that a library adds are kept.
+
+    A module of the user's often begins with a seed or some options, which must not undo what cells have set since.
+    """
     stdout, show = _Muted(sys.stdout), warnings.showwarning
     warnings.showwarning = lambda *args, **kwargs: None
     try:
-        with contextlib.redirect_stdout(stdout):
+        with states.restored() if is_own else contextlib.nullcontext(), contextlib.redirect_stdout(stdout):
             yield
     finally:
         stdout.muted, warnings.showwarning = False, show
@@ -42,7 +48,8 @@ def quiet() -> Iterator[None]:
 def import_quietly(name: str) -> ModuleType:
     if (module := sys.modules.get(name)) is not None:
         return module
-    with quiet():
+    package = name.partition(".")[0]
+    with quiet(is_own=is_users(package) if package in sys.modules else is_users_spec(find_spec(package))):
         return importlib.import_module(name)
 
 

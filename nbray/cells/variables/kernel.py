@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, proxies, sets, streams
+from nbray.cells.variables import attachments, figures, proxies, sets
 from nbray.cells.variables.ambient import leave_streams, may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.calls import Calls
@@ -27,6 +27,10 @@ from nbray.cells.variables.reducers import is_array
 from nbray.cells.variables.repeats import repeats
 from nbray.cells.variables.sweeping import Sweeper
 from nbray.cells.variables.tickets import Ticket
+
+_SEEDING = re.compile(r"seed|default_rng|RandomState|Random\(")
+"""After such a cell the launches are counted from zero again, so that running it again repeats what followed."""
+_SETS_SEED = re.compile(r"seed\w*\(")
 
 
 class KernelVariables:
@@ -86,7 +90,7 @@ class KernelVariables:
         """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
         source, self._last_source = self._last_source, ""
         repeats.note(in_kernel=True)
-        if self._launches and streams.SEEDING.search(source):
+        if self._launches and _SEEDING.search(source):
             self._launches = 0
         self._sweeper.after_cell(deleting="del" in source or "reset" in source)
 
@@ -134,7 +138,7 @@ class KernelVariables:
                 unshared=unshared, figures=shown, fetch=list(ticket.fetch), keep=list(keep), job=job is not None
             )
             if job is not None:
-                takes_stream = gathering.names.draws and not streams.SETS_SEED.search(source) and leave_streams()
+                takes_stream = gathering.names.draws and not _SETS_SEED.search(source) and leave_streams()
                 ticket.request = ticket.request._replace(launch=0 if takes_stream else self._launch())
                 self._exchange.peers[shell].ambient.forget_all()
         return ticket
@@ -149,6 +153,7 @@ class KernelVariables:
         for earlier in inputs[self._inputs_seen if self._inputs_seen <= len(inputs) else 0 :]:
             if not earlier.startswith("get_ipython().run_cell_magic('remote'"):
                 self._exchange.imports |= of_cell(earlier).imports
+                self._exchange.clears += "cache_clear" in earlier
                 self._exchange.attached |= attachments.assigned(of_cell(earlier).assigns, self._ipython.user_ns)
         self._inputs_seen = len(inputs)
 

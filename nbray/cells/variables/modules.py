@@ -26,6 +26,8 @@ class Modules(NamedTuple):
     """What the notebook has imported since the last time."""
     needed: list[str]
     """What this cell imports and the kernel already has, so that importing it must show nothing."""
+    clear: bool
+    """Whether a cell that ran elsewhere has called `cache_clear`."""
     autoreload: bool
     private: bool
 
@@ -67,6 +69,14 @@ def _on_disk(package: str) -> dict[str, Source]:
     return sources
 
 
+def clear_caches() -> None:
+    """The `lru_cache`s in the user's modules, of which each side has its own."""
+    for name in filter(is_users, list(sys.modules)):
+        for value in list(getattr(sys.modules[name], "__dict__", {}).values()):
+            if type(value) is type(_packages_imported) and is_users(str(value.__module__)):
+                value.cache_clear()
+
+
 class Sender:
     """Remembers what one shell has been sent."""
 
@@ -75,8 +85,9 @@ class Sender:
         self._sent: dict[str, Source] = {}
         self._packages = set[str]()
         self._imports = set[str]()
+        self.clears = 0
 
-    def changes(self, notebook: set[str], cell: frozenset[str], *, reloading: bool) -> Modules | None:
+    def changes(self, notebook: set[str], cell: frozenset[str], clears: int, *, reloading: bool) -> Modules | None:
         """`notebook` is all that the notebook has imported, and `cell` what the cell and its values need."""
         loaded.observe()
         sources = {name: loaded.sources[name] for name in self._sent if name in loaded.sources}
@@ -108,16 +119,18 @@ class Sender:
         needed = sorted(name for dotted in cell for name in (dotted, dotted.rpartition(".")[0]) if name in sys.modules)
         self._sent.update(sources)
         self._imports.update(notebook)
-        if not (sources or imports or needed):
+        clear, self.clears = clears != self.clears, clears
+        if not (sources or imports or needed or clear):
             return None
-        return Modules(sources, sorted(imports), needed, "IPython.extensions.autoreload" in sys.modules, self._private)
+        autoreload = "IPython.extensions.autoreload" in sys.modules
+        return Modules(sources, sorted(imports), needed, clear, autoreload, self._private)
 
     def reload(self, names: Iterable[str]) -> list[str]:
         """Follow the shell, which has reloaded these. Returns notes for the user."""
         names, notes = [name for name in names if name in sys.modules], []
         for name in names:
             try:
-                with quiet():
+                with quiet(is_own=True):
                     importlib.reload(sys.modules[name])
             except SyntaxError:  # The cell has met it too.
                 pass
@@ -144,6 +157,8 @@ class Receiver:
         before, self._private = dict(self._sources), modules.private
         self._sources.update(modules.sources)
         self.waiting += modules.imports
+        if modules.clear:
+            clear_caches()
         if modules.sources:
             add_finder(self)
         for name, source in modules.sources.items():
@@ -166,7 +181,7 @@ class Receiver:
     def _reload(self, module: ModuleType, *, patch: bool) -> None:
         self._following = True
         try:
-            with quiet():
+            with quiet(is_own=True):
                 if patch:
                     importlib.import_module("IPython.extensions.autoreload").superreload(module)
                 else:

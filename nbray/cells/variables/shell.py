@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from nbray.api import streams
 from nbray.cells.names import Names
-from nbray.cells.variables import ambient, attachments, figures, modules, namespace, proxies, streams, traces
+from nbray.cells.variables import ambient, attachments, figures, modules, namespace, proxies, states, traces
 from nbray.cells.variables.copies import needed_for
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
@@ -41,14 +42,14 @@ class ShellVariables:
         """Lay out the namespace. If this raises, that is the cell's error: skip the cell, and still call `finish`."""
         values = self._start(request, ask)
         if request.launch:  # Or it would draw the same numbers as the job before it.
-            ambient.branch_generators((request.launch,))
+            states.branch_generators((request.launch,))
         if request.figures is not None:
             figures.set_open_figures(dict(zip(request.figures, values, strict=True)))
         repeats.restore()
 
     def _start(self, update: Update, ask: Ask | None) -> list[Any]:
         run = self._run = Run(update, ask)
-        ambient.branch_generators(())
+        states.branch_generators(())
         jobs = self._reporter.jobs
         for serial in jobs.keys() - (update.behind.serials if update.behind else ()):
             del jobs[serial]
@@ -254,7 +255,7 @@ class ShellVariables:
         own = needed_for([update.values[index]], records)  # A generator that is the copy's value was chosen for it.
         needed = needed_for((value for _, value in bindings), records)
         self._start(update._replace(bindings=bindings, values=(), records=list(needed.values()), parcels=()), None)
-        ambient.branch_generators((update.launch, index))
+        states.branch_generators((update.launch, index))
         for uid in needed:
             if self._heap.has(uid) and uid not in own:
                 streams.branch(self._heap.entries[uid].value, (update.launch, index))

@@ -115,3 +115,37 @@ def test_a_module_that_only_the_server_has_keeps_its_data(notebook, tmp_path):
         notebook.check("%%remote\npass")
         cell = "%%remote\nimport only; only.SEEN.append(0); print(only.RATE, len(only.SEEN), type(only.BOX).__name__)"
         assert notebook.check(cell) == f"2 {count} Box"
+
+
+def test_what_a_module_sets_on_import_takes_effect_once(notebook, tmp_path):
+    header = "import os, random, numpy\nrandom.seed(1); numpy.random.seed(1); os.environ['MODE'] = 'theirs'"
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.py").write_text(f"{header}\nclass Box: pass")
+    mine = "random.seed(2); numpy.random.seed(2); os.environ['MODE'] = 'mine'"
+    show = "print(random.random(), numpy.random.rand(), os.environ['MODE'])"
+    notebook.check("import os, random, numpy, first")
+    expected = notebook.check(f"{mine}; {show}")
+    notebook.check(mine)
+    assert notebook.check(f"%%remote\nfirst.Box; {show}") == expected
+    notebook.check(f"%%remote\nimport second; box = second.Box(); {mine}")
+    assert notebook.check(f"box; {show}") == expected
+
+
+def test_the_data_of_a_modules_classes_follows_and_its_caches_are_cleared_together(notebook, tmp_path):
+    (tmp_path / "conf.py").write_text(
+        "import enum, functools, pathlib\n"
+        "class Colour(enum.Enum): RED = 1\n"
+        "class Config:\n    rate, features = 1, ['a']\n"
+        "def tune(rate): Config.rate = rate; Config.features.append(rate)\n"
+        "@functools.cache\ndef read(path): return pathlib.Path(path).read_text()\n"
+    )
+    show = "print(conf.Config.rate, conf.Config.features, conf.Colour.RED.value)"
+    notebook.check("import conf; conf.tune(7)")
+    assert notebook.check(f"%%remote\n{show}; conf.tune(8)") == "7 ['a', 7] 1"
+    assert notebook.check(show) == "8 ['a', 7, 8] 1"
+
+    read = f"print(conf.read({str(file := tmp_path / 'text')!r}))"
+    for text, where in enumerate(["", "", "%%remote\n"]):
+        file.write_text(str(text))
+        notebook.check(f"{where}conf.read.cache_clear()")
+        assert notebook.check(f"%%remote\n{read}") == notebook.check(read) == str(text)
