@@ -218,3 +218,16 @@ def test_the_stop_button_stops_the_copies(local, gate):
     assert result.wait().reply["ename"] == "KeyboardInterrupt"
     local.check("%%remote --each i=range(3) --into out\ni")
     assert local.check("out") == "[0, 1, 2]"
+
+
+def test_a_function_in_a_copys_result_keeps_the_copys_variables(local):
+    local.check("p, shift = 1, 100\ndef power(x): return x**p\nclass Model: pass")
+    cell = "twice = 2 * p\nm = Model(); m.f = lambda x: power(x) + twice + shift\nm"
+    local.check(f"%%remote --each p=[2, 3] --into models\n{cell}")
+    show = "print([m.f(2) for m in models], type(models[0]) is Model, power(2))"
+    assert local.check(show) == local.check(f"%%remote\n{show}") == "[108, 114] True 2"
+    local.check("fitted = {}")
+    local.check("%%remote --each n=[5] --into readers\nfitted['n'] = n\nlambda: fitted")
+    assert local.check("readers[0](), fitted") == "({'n': 5}, {})"
+    local.check("%%remote --each other=[0] --into same\npower")
+    assert local.check("same[0] is power") == "True"

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from nbray.cells.own_modules import is_users, is_users_spec
-from nbray.cells.variables import states
+from nbray.cells.variables import rewrites, states
 from nbray.client.imports import when_imported
 
 _PLUG_INTO = {"mpl_toolkits": "matplotlib", "seaborn": "matplotlib"}
@@ -34,12 +34,16 @@ class _Muted:
 def quiet(*, is_own: bool) -> Iterator[None]:
     """The other side has already shown what the import prints. Filters that a library adds are kept.
 
-    A module of the user's often begins with a seed or some options, which must not undo what cells have set since.
+    A module of the user's often begins with a seed, some options or a new log, which must not undo what came after.
     """
     stdout, show = _Muted(sys.stdout), warnings.showwarning
     warnings.showwarning = lambda *args, **kwargs: None
     try:
-        with states.restored() if is_own else contextlib.nullcontext(), contextlib.redirect_stdout(stdout):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(contextlib.redirect_stdout(stdout))
+            if is_own:
+                stack.enter_context(states.restored())
+                stack.enter_context(rewrites.skipped())
             yield
     finally:
         stdout.muted, warnings.showwarning = False, show

@@ -268,14 +268,14 @@ class KernelVariables:
 
     def unpack(self, packed: Any) -> Any:
         """For `--each`: the value that `finish_copy` packed, as an instance of the notebook's classes."""
-        value, records = packed
+        value, records, own = packed
         for record in records:
             if record.outline is not None:
                 raise VariableError(
                     f"The last expression is, or holds, a {record.outline.qualname}, which cannot leave its process. "
                     "End the cell with its contents, such as a list."
                 )
-        return load_copy(self._heap, value, records, self._heap.stand_in)
+        return load_copy(self._heap, value, records, self._heap.stand_in, own)
 
     def locate(self, name: str) -> tuple[str, Any] | None:
         """For completion and `?`: if the value is only remote, its shell and a key for `ShellVariables.peek`."""

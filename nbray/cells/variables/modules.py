@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from nbray.cells.names import of_code
 from nbray.cells.own_modules import Source, compiled, is_users, is_users_spec, loaded, read_source
+from nbray.cells.variables import rewrites
 from nbray.cells.variables.importing import import_quietly, quiet
 from nbray.client.imports import add_finder
 
@@ -81,7 +82,7 @@ class Sender:
     """Remembers what one shell has been sent."""
 
     def __init__(self, *, private: bool) -> None:
-        self._private = private
+        self._private = rewrites.same_files = private
         self._sent: dict[str, Source] = {}
         self._packages = set[str]()
         self._imports = set[str]()
@@ -155,6 +156,7 @@ class Receiver:
     def take(self, modules: Modules) -> None:
         """Before the values are loaded."""
         before, self._private = dict(self._sources), modules.private
+        rewrites.same_files = modules.private
         self._sources.update(modules.sources)
         self.waiting += modules.imports
         if modules.clear:

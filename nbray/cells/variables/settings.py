@@ -212,6 +212,7 @@ SETTINGS: dict[str, Setting] = {
         dict,
         remove=lambda os, key: os.environ.pop(key, None),
     ),
+    "zone": Setting("time", lambda time: (time.tzname, time.timezone), lambda time, _, zone: time.tzset()),
     "path": Setting("sys", lambda sys: sys.path, _set_path, keep=list),
     "recursion": Setting(
         "sys", lambda sys: sys.getrecursionlimit(), lambda sys, _, limit: sys.setrecursionlimit(limit)

@@ -8,7 +8,7 @@ from typing import Any
 from nbray.api import streams
 from nbray.cells.names import Names
 from nbray.cells.variables import ambient, attachments, figures, modules, namespace, proxies, states, traces
-from nbray.cells.variables.copies import needed_for
+from nbray.cells.variables.copies import globals_of, needed_for
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Inventory
@@ -255,6 +255,8 @@ class ShellVariables:
         own = needed_for([update.values[index]], records)  # A generator that is the copy's value was chosen for it.
         needed = needed_for((value for _, value in bindings), records)
         self._start(update._replace(bindings=bindings, values=(), records=list(needed.values()), parcels=()), None)
+        assert self._run is not None
+        self._run.known.pop(name)  # The kernel does not have it.
         states.branch_generators((update.launch, index))
         for uid in needed:
             if self._heap.has(uid) and uid not in own:
@@ -265,11 +267,13 @@ class ShellVariables:
         scan = Scan(self._heap)
         value = scan.value(result)
         scan.follow([value.uid] if type(value) is Link else ())
+        known = self._run.known if self._run else self._namespace
+        own = globals_of(scan, {name for name, now in self._namespace.items() if now is not known.get(name, MISSING)})
         self._run = None
         self._release(list(self._heap.entries))
         for name in self._namespace.keys() - self._reporter.own.keys():
             del self._namespace[name]
-        return value, list(scan.records.values())
+        return value, list(needed_for([value, *own.values()], scan.records.values()).values()), own
 
 
 def _names_in(update: Update) -> Names:

@@ -149,3 +149,23 @@ def test_the_data_of_a_modules_classes_follows_and_its_caches_are_cleared_togeth
         file.write_text(str(text))
         notebook.check(f"{where}conf.read.cache_clear()")
         assert notebook.check(f"%%remote\n{read}") == notebook.check(read) == str(text)
+
+
+@pytest.mark.parametrize("notebook", ["local"], indirect=True)
+def test_a_file_that_a_module_begins_on_import_is_not_emptied_by_the_shell(notebook, tmp_path):
+    (tmp_path / "runs.py").write_text(
+        "import pathlib\n"
+        "pathlib.Path('table').write_text('header ')\n"
+        "log = open('log', 'w'); log.write('header ')\n"
+        "def note(text):\n"
+        "    log.write(text); log.flush()\n"
+        "    with open('table', 'a') as table: table.write(text)\n"
+    )
+    notebook.check("import runs; runs.note('local ')")
+    notebook.check("%%remote\nruns.note('remote')")
+    assert (tmp_path / "table").read_text() == (tmp_path / "log").read_text() == "header local remote"
+
+
+def test_the_time_zone_follows(notebook):
+    notebook.check("%%remote\nimport os, time; os.environ['TZ'] = 'XYZ-9'; time.tzset()")
+    assert notebook.check("print(time.timezone)") == "-32400"
