@@ -26,11 +26,11 @@ def skipped() -> Iterator[None]:
             return opened[-1][1]
         return originals[0](file, mode, *args, **kwargs)
 
-    builtins.open = io.open = open_  # type: ignore[assignment]
+    builtins.open = io.open = open_
     try:
         yield
     finally:
-        (builtins.open, io.open), thread = originals, None  # type: ignore[assignment]
+        (builtins.open, io.open), thread = originals, None
         for path, file in opened:
             if not file.closed:
                 file.flush()
