@@ -50,6 +50,10 @@ class Place(NamedTuple):
         return ".".join([self.module, *self.classes, self.name])
 
 
+told: list[Place] = []
+"""In a process that runs the notebook's cells without having its history: what the kernel has found."""
+
+
 def _path(node: ast.expr) -> _Path:
     """Empty unless it begins with a name. A change to an item is a change to what holds it."""
     match node:
@@ -106,7 +110,7 @@ class Assignments:
         for source in cells[self._cells if self._cells <= len(cells) else 0 :]:
             self._read(source)
         self._cells = len(cells)
-        places = self._places(self._changed)
+        places = self._places(self._changed) | {place for place in told if place.module in sys.modules}
         places |= {place for place in self._places(self._called) if type(place.read()) in _PLAIN}
         return sorted(places.union(*(_copies(place) for place in places)))
 

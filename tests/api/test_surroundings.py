@@ -96,6 +96,12 @@ def test_changes_reach_actors_nested_tasks_the_adapters_and_imports_inside_a_fun
     assert kernel.check(f"[{', '.join(ways)}]") == str([(8, "deep")] * len(ways))
 
 
+def test_changes_reach_the_tasks_of_a_remote_cell(kernel):
+    kernel.check("%load_ext nbray\nconfig.PARAMS['depth'] = 9; os.environ['DEPTH'] = 'deeper'")
+    cell = "config.RATE = 11; print(run(lambda: (helpers.rate(), helpers.PARAMS['depth'], os.environ['DEPTH'])))"
+    assert kernel.check(f"%%remote --cpus 0\n{cell}") == "(11, 9, 'deeper')"
+
+
 def test_what_the_caller_has_not_assigned_stays_the_workers_own(kernel):
     assert kernel.check("run(lambda: config.PID == os.getpid())") == "True"
     kernel.check("def count():\n  config.CACHE = (config.CACHE or 0) + 1\n  return config.CACHE")

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from nbray.api import assignments
 from nbray.cells.names import of_code
 from nbray.cells.own_modules import Source, compiled, is_users, is_users_spec, loaded, read_source
 from nbray.cells.variables import rewrites
@@ -27,6 +28,8 @@ class Modules(NamedTuple):
     """What the notebook has imported since the last time."""
     needed: list[str]
     """What this cell imports and the kernel already has, so that importing it must show nothing."""
+    assigned: list[assignments.Place]
+    """For the tasks that the cell submits."""
     clear: bool
     """Whether a cell that ran elsewhere has called `cache_clear`."""
     autoreload: bool
@@ -86,6 +89,7 @@ class Sender:
         self._sent: dict[str, Source] = {}
         self._packages = set[str]()
         self._imports = set[str]()
+        self._assignments = assignments.Assignments()
         self.clears = 0
 
     def changes(self, notebook: set[str], cell: frozenset[str], clears: int, *, reloading: bool) -> Modules | None:
@@ -124,7 +128,8 @@ class Sender:
         if not (sources or imports or needed or clear):
             return None
         autoreload = "IPython.extensions.autoreload" in sys.modules
-        return Modules(sources, sorted(imports), needed, clear, autoreload, self._private)
+        assigned = self._assignments.find() if self._sent else []
+        return Modules(sources, sorted(imports), needed, assigned, clear, autoreload, self._private)
 
     def reload(self, names: Iterable[str]) -> list[str]:
         """Follow the shell, which has reloaded these. Returns notes for the user."""
@@ -159,6 +164,7 @@ class Receiver:
         rewrites.same_files = modules.private
         self._sources.update(modules.sources)
         self.waiting += modules.imports
+        assignments.told[:] = modules.assigned
         if modules.clear:
             clear_caches()
         if modules.sources:
