@@ -3,7 +3,6 @@
 import copy
 import functools
 import linecache
-import logging
 import operator
 import pickle
 import re
@@ -12,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from nbray.cells.variables import loggers
 from nbray.cells.variables.repeats import repeats
 from nbray.client.process import MACHINE
 
@@ -29,6 +29,8 @@ class Setting(NamedTuple):
     """Makes what `read` returned safe from later changes."""
     same: Callable[[Any, Any], object] = operator.eq
     remove: Callable[[Any, Any], object] = lambda module, key: None
+    revert: Callable[[Any, Any], Any] | None = None
+    """Given an item from before a module's second import and after it, what it is to be, if not the first."""
 
 
 def _numpy_random(module: Any) -> Any:
@@ -119,69 +121,6 @@ def _set_path(module: Any, key: None, path: list[str]) -> None:
 
 def _as_items(module: Any, state: Any) -> dict[Any, Any]:
     return dict(state)
-
-
-class _Stream:
-    """Whatever `sys.stdout` or `sys.stderr` is at the time."""
-
-    def __init__(self, name: str) -> None:
-        self.which = name
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(getattr(sys, self.which), name)
-
-
-def _handler(handler: Any) -> tuple[Any, ...] | None:
-    """A plain handler that writes to a standard stream or a file, as data."""
-    if type(handler) is logging.FileHandler:
-        target = handler.baseFilename
-    elif type(handler) is logging.StreamHandler and type(handler.stream) is _Stream:
-        target = handler.stream.which
-    elif type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
-        target = "stdout" if handler.stream is sys.stdout else "stderr"
-    else:
-        return None
-    return target, handler.level, handler.formatter
-
-
-def _loggers(module: Any) -> list[Any]:
-    root = module.root
-    return [
-        (logger.name, logger.level, logger.propagate, [(each, each.level, each.formatter) for each in logger.handlers])
-        for logger in (root, *root.manager.loggerDict.values())
-        if type(logger) is not logging.PlaceHolder and (logger.level or logger.handlers)
-    ] + [root.manager.disable]
-
-
-def _logger_items(module: Any, state: list[Any]) -> dict[Any, Any]:
-    items: dict[Any, Any] = {None: state[-1]}
-    for name, level, propagate, handlers in state[:-1]:
-        # A library sets up its own handlers when it is imported.
-        is_notebooks = name == "__main__" or name.partition(".")[0] not in sys.modules
-        plain = [spec for handler, _, _ in handlers if (spec := _handler(handler))]
-        if not name.startswith(("IPKernelApp", "ray", "nbray")):
-            items[name] = (level, propagate, plain if is_notebooks else None)
-    return items
-
-
-def _set_logger(module: Any, name: str | None, state: Any) -> None:
-    if name is None:
-        return logging.disable(state)
-    logger = logging.getLogger(name)
-    level, propagate, handlers = state
-    logger.setLevel(level)
-    if handlers is not None:
-        logger.propagate = propagate
-        old = [handler for handler in logger.handlers if _handler(handler)]
-        logger.handlers = [handler for handler in logger.handlers if handler not in old]
-        for target, level, formatter in handlers:
-            handler = next((each for each in old if _handler(each)[0] == target and each not in logger.handlers), None)  # type: ignore[index]
-            if handler is None:
-                is_stream = target in ("stdout", "stderr")
-                handler = logging.StreamHandler(_Stream(target)) if is_stream else logging.FileHandler(target)
-            handler.level, handler.formatter = level, formatter
-            logger.addHandler(handler)
-    return None
 
 
 def _colormaps(matplotlib: Any, count: int) -> dict[str, Any]:
@@ -294,10 +233,11 @@ SETTINGS: dict[str, Setting] = {
     ),
     "logging": Setting(
         "logging",
-        _loggers,
-        _set_logger,
-        _logger_items,
-        remove=lambda logging, name: _set_logger(logging, name, (0, True, [])),
+        loggers.read,
+        loggers.write,
+        loggers.items,
+        remove=lambda logging, name: loggers.write(logging, name, (0, True, [])),
+        revert=loggers.revert,
     ),
     "torch.random": Setting(
         "torch",

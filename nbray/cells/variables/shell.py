@@ -283,6 +283,9 @@ def _names_in(update: Update) -> Names:
 def _cannot_load(subject: str, error: BaseException) -> BaseException:
     if isinstance(error, ModuleNotFoundError):
         return ModuleNotFoundError(f"{error.msg}, which {subject[0].lower()}{subject[1:]} needs", name=error.name)
+    if isinstance(error, FileNotFoundError):  # As it is, it gets the advice to send the file.
+        error.add_note(f"{subject} needs it.")
+        return error
     return VariableError(
         f"{subject} cannot be rebuilt in the remote shell ({type(error).__name__}: {error}). "
         "Make it in a remote cell, or run this cell without %%remote."

@@ -75,7 +75,12 @@ def restored() -> Iterator[None]:
         for name, items in before.items():
             now = _read(name)
             if changed := {key: data for key, data in items.items() if data != now.get(key)}:
-                write(name, changed)
+                write(name, {key: _reverted(name, data, now.get(key)) for key, data in changed.items()})
+
+
+def _reverted(name: str, old: bytes | None, new: bytes | None) -> bytes | None:
+    revert = SETTINGS[name].revert
+    return cloudpickle.dumps(revert(pickle.loads(old), pickle.loads(new))) if revert and old and new else old
 
 
 def branch_generators(salt: streams.Salt) -> None:

@@ -169,3 +169,27 @@ def test_a_file_that_a_module_begins_on_import_is_not_emptied_by_the_shell(noteb
 def test_the_time_zone_follows(notebook):
     notebook.check("%%remote\nimport os, time; os.environ['TZ'] = 'XYZ-9'; time.tzset()")
     assert notebook.check("print(time.timezone)") == "-32400"
+
+
+@pytest.mark.parametrize("logger", ["__name__", "'project'", "None"])
+@pytest.mark.parametrize("notebook", ["local"], indirect=True)
+def test_a_handler_that_a_module_adds_on_import_logs_once_on_each_side(notebook, tmp_path, logger):
+    (tmp_path / "noisy.py").write_text(
+        f"import logging, sys\nlog = logging.getLogger({logger})\nlog.setLevel('INFO')\n"
+        "log.addHandler(logging.StreamHandler(sys.stdout)); log.addHandler(logging.FileHandler('log', 'w'))\n"
+        "def say(text): log.info(text)"
+    )
+    notebook.check("import noisy")
+    for text, where in enumerate(["", "%%remote\n", "%%remote\n"]):
+        assert notebook.check(f"{where}noisy.say({text})") == str(text)
+    assert (tmp_path / "log").read_text().split() == ["0", "1", "2"]
+    assert notebook.check("noisy.say(3)") == "3"
+    assert (tmp_path / "log").read_text().split() == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("notebook", ["grpc"], indirect=True)
+def test_a_file_that_a_module_reads_on_import_and_the_server_lacks_is_named_with_the_way_out(notebook, tmp_path):
+    (tmp_path / "rates.csv").write_text("1")
+    (tmp_path / "rates.py").write_text("TEXT = open('rates.csv').read()")
+    notebook.check("import rates")
+    assert "%put --file rates.csv" in notebook.run("%%remote\nrates.TEXT").traceback
