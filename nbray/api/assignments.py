@@ -1,4 +1,4 @@
-"""What the notebook or the script assigns to the user's own modules, such as `config.RATE = 3`.
+"""Where the notebook or the script assigns to the user's own modules, as in `config.RATE = 3`.
 
 It is read from their source. A module's values cannot tell, since many rightly differ between processes: its folder,
 its device, its caches. Those, and whatever a module's own functions do, stay each process's own.
@@ -8,150 +8,142 @@ import ast
 import linecache
 import sys
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
+from functools import cache
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbray.api.edits import own_file, own_modules
-from nbray.wire.serialization import ATOMS
+from nbray.api.places import MISSING, Place, Step, step_into
 
-MISSING = object()
+Target = tuple[Step, ...]
+"""A variable's name or, once imports are resolved, a package's; then the steps from there."""
 
-_ANY = "*"
-_PLAIN = ATOMS | {tuple, list, dict, set, frozenset}
+_ANY_ATTRIBUTE = "*"
+_CALL = None, None
 _MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "sort", "update"}
 _MAGICS = {"run_cell_magic", "run_line_magic"}
 
-_Path = tuple[str, ...]
-
-
-class Place(NamedTuple):
-    """An attribute of a module, or of a class in it."""
-
-    module: str
-    classes: _Path
-    name: str
-
-    def owner(self) -> Any:
-        return reduce(lambda owner, name: getattr(owner, name, None), self.classes, sys.modules.get(self.module))
-
-    def read(self) -> object:
-        return getattr(self.owner(), "__dict__", {}).get(self.name, MISSING)
-
-    def write(self, value: object) -> None:
-        if value is not MISSING:
-            setattr(self.owner(), self.name, value)
-        elif self.read() is not MISSING:
-            delattr(self.owner(), self.name)
-
-    def __str__(self) -> str:
-        return ".".join([self.module, *self.classes, self.name])
-
-
-told: list[Place] = []
+told: list[Target] = []
 """In a process that runs the notebook's cells without having its history: what the kernel has found."""
 
 
-def _path(node: ast.expr) -> _Path:
-    """Empty unless it begins with a name. A change to an item is a change to what holds it."""
+def _target(node: ast.expr) -> Target:
+    """Empty unless it begins with a name."""
     match node:
         case ast.Name(name):
             return (name,)
-        case ast.Attribute(value, name) if path := _path(value):
-            return (*path, name)
-        case ast.Subscript(value):
-            return _path(value)
+        case ast.Attribute(value, name) if start := _target(value):
+            return (*start, name)
+        case ast.Subscript(value, key) if start := _target(value):
+            return (*start, (key.value,) if isinstance(key, ast.Constant) else None)
     return ()
+
+
+def _parse(source: str) -> ast.Module:
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
+    return ast.Module([], [])
 
 
 class Assignments:
     def __init__(self) -> None:
-        self._imported: dict[str, set[_Path]] = {}
-        self._changed: set[_Path] = set()
-        self._called: set[_Path] = set()
-        """Changed, if it is a plain container."""
+        self._imported: dict[Step, set[Target]] = {}
+        self._targets: set[Target] = set()
         self._file: str | None = None
         self._cells = 0
 
     def _read(self, source: str) -> None:
-        with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-            for node in ast.walk(ast.parse(source)):
-                self._note(node)
+        for node in ast.walk(_parse(source)):
+            match node:
+                case ast.Import(aliases):
+                    for alias in aliases:
+                        path = tuple(alias.name.split("."))[: None if alias.asname else 1]
+                        self._imported.setdefault(alias.asname or path[0], set()).add(path)
+                case ast.ImportFrom(str(module), aliases):
+                    for alias in aliases:
+                        path = (*module.split("."), alias.name)
+                        self._imported.setdefault(alias.asname or alias.name, set()).add(path)
+                case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
+                    self._targets.add(_target(node))
+                case ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_]) if start := _target(owner):
+                    self._targets.add((*start, str(name.value) if isinstance(name, ast.Constant) else _ANY_ATTRIBUTE))
+                case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS and (start := _target(owner)):
+                    self._targets.add((*start, *_CALL))
+                case ast.Call(ast.Attribute(_, method), [*_, ast.Constant(str(body))]) if method in _MAGICS:
+                    self._read(body)
 
-    def _note(self, node: ast.AST) -> None:
-        match node:
-            case ast.Import(aliases):
-                for alias in aliases:
-                    path = tuple(alias.name.split("."))
-                    self._imported.setdefault(alias.asname or path[0], set()).add(path if alias.asname else path[:1])
-            case ast.ImportFrom(str(module), aliases):
-                for alias in aliases:
-                    self._imported.setdefault(alias.asname or alias.name, set()).add((*module.split("."), alias.name))
-            case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                self._changed.add(_path(node))
-            case ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_]) if path := _path(owner):
-                self._changed.add((*path, str(name.value) if isinstance(name, ast.Constant) else _ANY))
-            case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS:
-                self._called.add(_path(owner))
-            case ast.Call(ast.Attribute(_, method), [*_, ast.Constant(str(body))]) if method in _MAGICS:
-                self._read(body)
-
-    def find(self) -> list[Place]:
-        """Holds until the next cell or import. `each` gives their values."""
-        if not own_modules():
+    def find(self) -> list[Target]:
+        """Holds until the next cell or import."""
+        if not (packages := {name.partition(".")[0] for name in own_modules()}):
             return []
         main = sys.modules["__main__"]
         if (file := own_file(main)) not in (None, self._file):
-            self._file = file
             self._read("".join(linecache.getlines(str(file))))
+            self._file = file
         cells = vars(main).get("_ih", ())
         for source in cells[self._cells if self._cells <= len(cells) else 0 :]:
             self._read(source)
         self._cells = len(cells)
-        places = self._places(self._changed) | {place for place in told if place.module in sys.modules}
-        places |= {place for place in self._places(self._called) if type(place.read()) in _PLAIN}
-        return sorted(places.union(*(_copies(place) for place in places)))
-
-    def _places(self, paths: set[_Path]) -> set[Place]:
-        whole = []
-        for first, *rest in filter(None, paths):
-            whole += [(*start, *rest) for start in self._imported.get(first, ())]
-            for *module, _ in self._imported.get(_ANY, ()):
-                if first in getattr(sys.modules.get(".".join(module)), "__dict__", ()):
-                    whole.append((*module, first, *rest))
-        return {place for path in whole if (place := _resolve(path))}
+        found = set(told)
+        for name, *steps in filter(None, self._targets):
+            found.update((*start, *steps) for start in self._imported.get(name, ()))
+            for *path, _ in self._imported.get("*", ()):
+                if step_into(sys.modules.get(".".join(map(str, path))), name) is not MISSING:
+                    found.add((*path, name, *steps))
+        return sorted((target for target in found if target[0] in packages), key=repr)
 
 
-def _copies(place: Place) -> Iterator[Place]:
-    """What `from config import PARAMS` has left in other modules."""
-    if not place.classes and (value := place.read()) is not MISSING:
-        for name, module in own_modules().items():
-            if vars(module).get(place.name, MISSING) is value:
-                yield Place(name, (), place.name)
+def places(targets: Iterable[Target]) -> Iterator[Place]:
+    """The narrowest that hold what these targets may have changed."""
+    for package, *steps in targets:
+        owner: Any = sys.modules.get(str(package))
+        module, taken = str(package), list[Step]()
+        while steps:
+            step = steps.pop(0)
+            inner = MISSING if step is None else step_into(owner, step)
+            if steps and type(inner) is ModuleType:
+                owner, module, taken = inner, inner.__name__, []
+            elif steps and inner is not MISSING:
+                owner, taken = inner, [*taken, step]
+            elif module in own_modules():
+                yield from (Place(module, (*taken, *last)) for last in _last_steps(owner, step, steps) if taken or last)
+                break
+            else:
+                break
 
 
-def _resolve(path: _Path) -> Place | None:
-    owner: Any = sys.modules.get(path[0])
-    module, classes = path[0], list[str]()
-    for index, name in enumerate(path[1:], 2):
-        inner = getattr(owner, "__dict__", {}).get(name)
-        if index < len(path) and type(inner) is ModuleType:
-            owner, module, classes = inner, inner.__name__, []
-        elif index < len(path) and isinstance(inner, type):
-            owner, module, classes = inner, inner.__module__, inner.__qualname__.split(".")
-        else:
-            return Place(module, tuple(classes), name) if module in own_modules() else None
-    return None
+def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step, ...]]:
+    """An empty one stands for the owner itself, which has changed in a way that no step can name."""
+    is_call = (step, *rest)[-2:] == _CALL  # which, as in `log.add(...)`, may change nothing
+    if step == _ANY_ATTRIBUTE:
+        computed = _computed(file) if (file := own_file(owner)) else ()
+        for name, value in list(getattr(owner, "__dict__", {}).items()):
+            if not (name.startswith("_") or name in computed or callable(value) or type(value) is ModuleType):
+                yield (name,)
+    elif isinstance(step, str):
+        if not rest:
+            yield (step,) if hasattr(owner, "__dict__") else ()
+        elif not is_call:
+            yield ()
+    elif type(owner) in (dict, list, set):
+        if step is None or not rest:
+            yield (step,)
+    elif not is_call:
+        yield ()
 
 
-def each(places: list[Place]) -> Iterator[tuple[Place, object]]:
-    """With their values now. After `setattr(config, name, value)`, any plain value in `config` may be the caller's."""
-    for place in places:
-        if place.name != _ANY:
-            yield place, place.read()
-            continue
-        for name, value in list(getattr(place.owner(), "__dict__", {}).items()):
-            if type(value) in _PLAIN and not name.startswith("_"):
-                yield place._replace(name=name), value
+@cache
+def _computed(file: str) -> frozenset[str]:
+    """The names that a module binds to anything but one literal. They may rightly differ between machines."""
+    tree = _parse("".join(linecache.getlines(file)))
+    stores = Counter(node.id for node in ast.walk(tree) if type(node) is ast.Name and type(node.ctx) is ast.Store)
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                with suppress(ValueError, TypeError):
+                    ast.literal_eval(value)
+                    stores[name] -= 1
+    return frozenset(+stores)

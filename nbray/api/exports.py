@@ -25,8 +25,8 @@ _SLOW_LOOK = 0.1
 _NEVER = (-1, 0.0)
 
 
-class _Small(list[bytes]):
-    """Where a value is pickled only to see whether it has changed."""
+class SmallFile(list[bytes]):
+    """Takes a pickle of up to `WATCH_LIMIT`, and ends a larger one early."""
 
     def write(self, data: bytes) -> None:
         if self or memoryview(data).nbytes > WATCH_LIMIT:
@@ -36,7 +36,7 @@ class _Small(list[bytes]):
 
 def _fingerprint(value: object) -> list[bytes] | None:
     """None for a value that is too large, or too odd, to look at for every call."""
-    small = _Small()
+    small = SmallFile()
     try:
         with noting_refs():
             pickle.Pickler(small, 5).dump(value)
@@ -49,7 +49,6 @@ class _Exported(NamedTuple):
     ref: ObjectRef[Any]
     origin: int
     surroundings: object
-    refs: list[Any]
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
     waits: int
@@ -83,15 +82,10 @@ class Export:
             return last.ref
         return self._send(client, origin, surroundings, last)
 
-    def _contents(self) -> tuple[object, list[Binding]]:
-        """What is pickled, and the variables that it is read from."""
-        return self._value, []
-
     def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> ObjectRef[Any]:
         began = time.monotonic()
-        contents, bindings = self._contents()
         try:
-            serialized = serialize((surroundings, contents))
+            serialized = serialize((surroundings, self._value))
         except Exception as error:  # pickling runs the user's code
             used = culprit(_used_by(self._value))
             raise unpicklable(f"{self._name}, because it uses {used}" if used else self._name, error) from None
@@ -102,16 +96,13 @@ class Export:
         ref = client.exports.get(digest.digest())
         if ref is None:
             ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
-        bindings += serialized.bindings
-        changeable = {id(value): value for _, value in bindings if not _is_fixed(value)}
+        changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
         rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
         is_large = serialized.sizes[0] > MOST_PICKLED or sum(serialized.sizes) > MOST_HASHED
         is_steady = is_large and last is not None and last.ref is ref and (last.waits == client.waits or rest > 0)
         trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_steady else _NEVER
-        self._last = _Exported(
-            ref, origin, surroundings, serialized.refs, bindings, fingerprints, client.waits, trusted
-        )
+        self._last = _Exported(ref, origin, surroundings, serialized.bindings, fingerprints, client.waits, trusted)
         _sent.add(self)
         client.console.after_cell = _forget_stale
         return ref
@@ -126,10 +117,8 @@ _sent: WeakSet[Export] = WeakSet()
 
 def _forget_stale() -> None:
     """Or `del big` would free nothing, here or on the server, once a remote function had used it."""
-    sent = [(export, last) for export in list(_sent) if (last := export._last)]
-    stale = {last.ref for _, last in sent if any(read() is not value for read, value in last.bindings)}
-    for export, last in sent if stale else ():
-        if last.ref in stale or not stale.isdisjoint(last.refs):
+    for export in list(_sent):
+        if export._last is not None and any(read() is not value for read, value in export._last.bindings):
             export._last = None
 
 

@@ -44,6 +44,8 @@ def _set(generator: Any, seed: int) -> None:
     core = _core(generator)
     if type(core) is random.Random:
         core.seed(seed)
+    elif hasattr(generator, "get_state") and type(core).__name__ == "MT19937":  # twenty times quicker than the next
+        generator.seed([seed >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
     elif hasattr(core, "random_raw"):
         core.state = type(core)(seed).state
         if hasattr(generator, "get_state"):  # A RandomState keeps half of a pair of normal numbers.

@@ -2,18 +2,16 @@
 
 import os
 import sys
+import threading
 from typing import Any, NamedTuple
 
-from nbray.api import takeover
-from nbray.api.assignments import MISSING, Assignments, Place, each
+from nbray.api import assignments, takeover
 from nbray.api.edits import own_modules
-from nbray.api.exports import Export
+from nbray.api.places import MISSING, Place, pickled
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.process import MACHINE, SECRET, working_directory
-from nbray.client.refs import ObjectRef
 from nbray.wire.records import Needs
-from nbray.wire.serialization import Binding
 
 _THREAD_COUNTS = ("_NUM_THREADS", "_MAXIMUM_THREADS")
 """A task's CPUs set these."""
@@ -28,23 +26,11 @@ class _Pickled(NamedTuple):
     path: list[str]
     directory: str | None
     variables: dict[str, str | None]
-    assigned: dict[Place, ObjectRef[Any] | None]
+    assigned: dict[Place, bytes | None]
     modules: list[str]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return takeover.arrive, tuple(self)
-
-
-class _Assigned(Export):
-    """An object of its own, which a worker fetches only if it imports the module."""
-
-    def __init__(self, place: Place) -> None:
-        super().__init__(place, str(place))
-
-    def _contents(self) -> tuple[object, list[Binding]]:
-        place: Any = self._value
-        value = place.read()
-        return (place, value), [(place.read, value)]  # with its place, or equal values would arrive as one
 
 
 class Surroundings:
@@ -57,11 +43,12 @@ class Surroundings:
         self._moment: object = None
         self._environ: object = None
         self._bare = self._whole = _Pickled([], None, {}, {}, [])
-        self._assignments = Assignments()
-        self._places: list[Place] = []
+        self._assignments = assignments.Assignments()
+        self._targets: list[assignments.Target] = []
         self._modules: list[str] = []
-        self._exports: dict[Place, Export] = {}
-        self._unsendable: dict[Place, int] = {}
+        self._too_much: dict[Place, int] = {}
+        """With the id of each value, which is not looked at again until the next cell."""
+        self._lock = threading.RLock()
         self._secrets: list[str] = []
         self._told: set[str] = set()
 
@@ -71,23 +58,28 @@ class Surroundings:
         moment = origin, directory, len(sys.path), len(sys.modules)
         if moment != self._moment:
             path = [os.path.abspath(entry) for entry in sys.path if self._private and (entry or directory)]
-            self._bare, self._environ, self._moment = _Pickled(path, directory, {}, {}, []), None, moment
+            with self._lock:
+                self._bare, self._environ, self._moment = _Pickled(path, directory, {}, {}, []), None, moment
         return self._bare
 
     def everything(self, origin: int, needs: Needs) -> _Pickled:
         self.files(origin)
         if _environ._data != self._environ:
-            environ = dict(_environ._data)
-            self._places = self._assignments.find()
-            self._modules = sorted(own_modules()) if self._places else []
-            self._whole, self._environ = self._bare._replace(variables=self._variables()), environ
+            self._look_again()
         if self._secrets:
             self._mention_secrets(needs)
         given = takeover.current  # which a task passes on to its own tasks
-        if not (self._places or given.assigned):
+        if not (self._targets or given.assigned):
             return self._whole
-        assigned = given.assigned | self._assigned(origin)
+        assigned = given.assigned | self._assigned()
         return self._whole._replace(assigned=assigned, modules=given.modules + self._modules)
+
+    def _look_again(self) -> None:
+        with self._lock:
+            environ = dict(_environ._data)
+            self._targets, self._too_much = self._assignments.find(), {}
+            self._modules = sorted(own_modules()) if self._targets else []
+            self._whole, self._environ = self._bare._replace(variables=self._variables()), environ
 
     def _variables(self) -> dict[str, str | None]:
         """Those that differ from what the server's workers are taken to have."""
@@ -108,25 +100,29 @@ class Surroundings:
             self._told.add(name)
             self._client.console.notice(f"{name} is not sent with tasks: {reason}")
 
-    def _assigned(self, origin: int) -> dict[Place, ObjectRef[Any] | None]:
-        assigned: dict[Place, ObjectRef[Any] | None] = {}
-        sent: dict[int, ObjectRef[Any] | None] = {id(MISSING): None}
-        for place, value in each(self._places):
-            if self._guarded and isinstance(value, str | bytes) and SECRET.search(place.name):
-                self._withhold(str(place), "it looks like a secret. Pass it as an argument.")
+    def _assigned(self) -> dict[Place, bytes | None]:
+        assigned: dict[Place, bytes | None] = {}
+        for place in assignments.places(self._targets):
+            if place in self._too_much and (place.steps[-1] is None or self._too_much[place] == id(place.read())):
                 continue
-            if id(value) not in sent:
-                if self._unsendable.get(place) == id(value):
-                    continue
-                export = self._exports.get(place) or self._exports.setdefault(place, _Assigned(place))
-                try:
-                    sent[id(value)] = export.ref(self._client, origin, None)
-                except TypeError:
-                    self._unsendable[place] = id(value)
-                    self._withhold(str(place), "it cannot be pickled. Make it inside the task.")
-                    continue
-            assigned[place] = sent[id(value)]
-        return assigned
+            if (value := place.read()) is MISSING:
+                assigned[place] = None
+            elif (data := pickled(value)) is None:
+                self._too_much[place] = id(value)
+                self._withhold(str(place), "only small plain values follow from a module. Pass it as an argument.")
+            elif self._guarded and _holds_secret(str(place).removeprefix(place.module), value):
+                self._withhold(str(place), "it looks like a secret. Pass it as an argument.")
+            else:
+                assigned[place] = data
+        return {place: data for place, data in assigned.items() if assigned.keys().isdisjoint(place.wholes())}
+
+
+def _holds_secret(name: str, value: object, depth: int = 10) -> bool:
+    if isinstance(value, dict):
+        return depth > 0 and any(_holds_secret(f"{name} {key}", item, depth - 1) for key, item in value.items())
+    if isinstance(value, list | tuple | set):
+        return depth > 0 and any(_holds_secret(name, item, depth - 1) for item in value)
+    return isinstance(value, str | bytes) and SECRET.search(name) is not None
 
 
 def surroundings_of(client: Client) -> Surroundings:

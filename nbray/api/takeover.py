@@ -4,16 +4,15 @@ Tasks that were submitted before and after a change can reach one worker in any 
 """
 
 import os
+import pickle
 import sys
-import threading
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from nbray.api.assignments import MISSING, Place
-from nbray.api.objects import get
+from nbray.api.places import MISSING, Place, pickled
 from nbray.client import context
-from nbray.client.imports import when_imported
-from nbray.client.refs import ObjectRef
+from nbray.client.imports import around_import
 
 LEADING_PATHS: list[str] = []
 """The folders of the worker's runtime_env, which stay first on `sys.path`."""
@@ -23,19 +22,24 @@ class Taken(NamedTuple):
     directory: str | None
     variables: dict[str, str | None]
     """None for one that is unset."""
-    assigned: dict[Place, ObjectRef[Any] | None]
+    assigned: dict[Place, bytes | None]
     """None for one that is deleted."""
     modules: list[str]
     """All the user's own, if anything is assigned."""
 
 
+class _Written(NamedTuple):
+    data: bytes | None
+    replaced: object
+
+
 current = Taken(None, {}, {}, [])
 
 _own_variables: dict[str, str | None] = {}
-_own_values: dict[Place, object] = {}
-_written: dict[Place, ObjectRef[Any] | None] = {}
+_written: dict[Place, _Written] = {}
 _awaited: set[str] = set()
-_assigning = threading.local()
+_busy: list[None] = []
+"""An item for each import or assignment that is under way. The last to end brings the modules up to date."""
 
 
 def arrive(path: list[str], *rest: Any) -> Taken:
@@ -52,8 +56,7 @@ def enter(taken: Taken) -> None:
         _set_variables(before.variables, taken.variables)
         for module in set(taken.modules) - _awaited - sys.modules.keys():
             _awaited.add(module)
-            when_imported(module, partial(_imported, module))
-    if taken.assigned or _written:
+            around_import(module, _as_the_files_have_it)
         _assign()
 
 
@@ -67,38 +70,45 @@ def _set_variables(before: dict[str, str | None], wanted: dict[str, str | None])
             os.environ[name] = value
 
 
-def _imported(module: str) -> None:
-    """Waits for the outermost import, since a value may need a class that that module has yet to define."""
-    _awaited.discard(module)
-    specs = [getattr(sys.modules.get(name), "__spec__", None) for name in current.modules if name != module]
-    if not any(getattr(spec, "_initializing", False) for spec in specs) and not getattr(_assigning, "now", False):
-        _assign()
+@contextmanager
+def _as_the_files_have_it() -> Iterator[None]:
+    """Or what a module computes on import would depend on what this worker has run before."""
+    if not _busy:
+        for place, written in reversed(list(_written.items())):
+            if pickled(place.read()) == written.data:  # and not a cache that a task has filled
+                _undo(place)
+    _busy.append(None)
+    try:
+        yield
+    finally:
+        _busy.pop()
+        if not _busy:
+            _assign()
+
+
+def _undo(place: Place) -> None:
+    with suppress(Exception):  # a task has replaced what held it
+        place.write(_written.pop(place).replaced)
 
 
 def _assign() -> None:
     """A value is written only when the caller's has changed, so a task can still keep a cache in its place."""
     wanted = current.assigned
-    for place in _written.keys() - wanted.keys():
-        del _written[place]
-        place.write(_own_values.pop(place))
-    _assigning.now = True
-    try:  # loading one value can import another's module
-        while due := [p for p, ref in wanted.items() if _written.get(p, MISSING) != ref and p.module in sys.modules]:
+    for place, written in reversed(list(_written.items())):
+        if wanted.get(place, MISSING) != written.data:
+            _undo(place)
+    _busy.append(None)
+    try:  # loading an enum's member can import another place's module
+        while due := [place for place in wanted if place not in _written and place.module in sys.modules]:
             for place in due:
-                value = _value(wanted[place])
-                _own_values.setdefault(place, place.read())
-                place.write(value)
-                _written[place] = wanted[place]
+                _write(place, wanted[place])
     finally:
-        _assigning.now = False
+        _busy.pop()
 
 
-def _value(ref: ObjectRef[Any] | None) -> object:
-    """Places that share an object in the caller share one here."""
-    if ref is None:
-        return MISSING
-    for place, written in _written.items():
-        if written is ref:
-            return place.read()
-    _, (_, value) = get(ref)
-    return value
+def _write(place: Place, data: bytes | None) -> None:
+    _written[place] = _Written(data, place.read())
+    try:
+        place.write(MISSING if data is None else pickle.loads(data))
+    except Exception as error:  # this machine has another version of the module, or lacks numpy
+        print(f"nbray: the caller's {place} could not be set in this worker: {error!r}", file=sys.stderr)

@@ -9,16 +9,22 @@ from tests.kernels import Kernel
 from tests.servers import serve
 
 CONFIG = """
-import os
-RATE, OLD, API_KEY, MODEL, CACHE, PID = 1, 1, "none", None, None, os.getpid()
-PARAMS, LIMITS, FIRST, SECOND = {"depth": 1}, {}, [], []
+import enum, os, types
+RATE = 1
+OLD, API_KEY, CACHE, TIMEOUT, PID, STEPS = 1, "none", None, 5, os.getpid(), 1
+PARAMS, LIMITS, FEATURES, SEEN, TABLE = {"depth": 1}, {}, ["a"], [], {}
+DB = {"password": os.environ.get("DB_PASSWORD"), "timeout": 1}
+OPTIONS = types.SimpleNamespace(size=1, pid=os.getpid())
+FAST = MODE = object()
+class Kind(enum.Enum): A, B = 1, 2
 """
 HELPERS = """
 import config
-from config import PARAMS, RATE
+from config import PARAMS
 class Model:
     size = 1
 def rate(): return config.RATE
+def depth(params=PARAMS): return params["depth"]
 """
 GATE = """
 import threading
@@ -34,6 +40,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "config.py").write_text(CONFIG)
     (folder / "helpers.py").write_text(HELPERS)
+    (folder / "derived.py").write_text("import config\nDOUBLE = 2 * config.RATE")
     (folder / "heavy.py").write_text("SIZE = 1")
     return folder
 
@@ -53,11 +60,11 @@ def kernel(request, folder):
 
 
 def test_each_task_sees_a_module_and_the_environment_as_they_were_when_it_was_submitted(kernel):
-    kernel.check("read = nbray.remote(lambda *_: (helpers.rate(), os.environ.get('MODE')))")
+    kernel.check("read = nbray.remote(lambda *_: (config.STEPS, os.environ.get('MODE')))")
     kernel.check(GATE)
     kernel.check("gate = nbray.remote(max_concurrency=2)(Gate).remote(); early = read.remote(gate.wait.remote())")
-    loop = "refs = []\nfor config.RATE in (2, 3):\n  os.environ['MODE'] = str(config.RATE); refs.append(read.remote())"
-    assert kernel.check(f"{loop}\nnbray.get(refs)") == "[(2, '2'), (3, '3')]"
+    loop = "for config.STEPS in (2, 3):\n  os.environ['MODE'] = str(config.STEPS); refs.append(read.remote())"
+    assert kernel.check(f"refs = []\n{loop}\nnbray.get(refs)") == "[(2, '2'), (3, '3')]"
     assert kernel.check("gate.open.remote(); nbray.get(early)") == "(1, None)"
     assert kernel.check("del os.environ['MODE']; nbray.get(read.remote())") == "(3, None)"
 
@@ -65,16 +72,16 @@ def test_each_task_sees_a_module_and_the_environment_as_they_were_when_it_was_su
 @pytest.mark.parametrize(
     ("change", "expression"),
     [
-        ("config.RATE += 10", "config.RATE, helpers.RATE"),
-        ("config.NEW = 5", "config.NEW"),
+        ("config.RATE += 10", "helpers.rate()"),
+        ("import pathlib; config.NEW = [pathlib.Path('data'), config.Kind.B]", "config.NEW"),
         ("del config.OLD", "hasattr(config, 'OLD')"),
-        ("from config import PARAMS as P; P['depth'] = 2", "helpers.PARAMS, helpers.PARAMS is config.PARAMS"),
-        ("from config import *; LIMITS['low'] = 2", "config.LIMITS"),
-        ("import config as c; c.FIRST.append(1); c.SECOND.append(1)", "config.FIRST, config.FIRST is config.SECOND"),
+        ("from config import PARAMS as P; P['depth'] = 2", "helpers.depth(), helpers.PARAMS is config.PARAMS"),
+        ("from config import *; LIMITS['low'] = 2; key = 'high'; LIMITS[key] = 3", "config.LIMITS"),
+        ("import config as c; c.FEATURES.append('b')", "config.FEATURES"),
         ("from helpers import Model; Model.size = 7", "helpers.Model().size"),
-        ("config.MODEL = helpers.Model()", "type(config.MODEL).__name__"),
-        ("helpers.extra = lambda: 'patched'", "helpers.extra()"),
+        ("config.OPTIONS.size = 3", "config.OPTIONS.size, config.OPTIONS.pid == os.getpid()"),
         ("%%capture\nsetattr(config, 'BY_NAME', 4)", "config.BY_NAME"),
+        ("import derived; config.RATE = 30", "__import__('derived').DOUBLE == 60, helpers.rate()"),
     ],
 )
 def test_a_task_sees_a_change_as_the_caller_does(kernel, change, expression):
@@ -83,7 +90,7 @@ def test_a_task_sees_a_change_as_the_caller_does(kernel, change, expression):
 
 
 def test_changes_reach_actors_nested_tasks_the_adapters_and_imports_inside_a_function(kernel):
-    kernel.check("config.MODEL = helpers.Model(); config.RATE = 8; os.environ['DEPTH'] = 'deep'")
+    kernel.check("config.RATE = 8; os.environ['DEPTH'] = 'deep'")
     kernel.check("def read(_=None):\n  import helpers\n  return helpers.rate(), os.environ['DEPTH']")
     kernel.check("@nbray.remote\nclass Reader:\n  def read(self): return read()")
     ways = [
@@ -99,14 +106,20 @@ def test_changes_reach_actors_nested_tasks_the_adapters_and_imports_inside_a_fun
 def test_changes_reach_the_tasks_of_a_remote_cell(kernel):
     kernel.check("%load_ext nbray\nconfig.PARAMS['depth'] = 9; os.environ['DEPTH'] = 'deeper'")
     cell = "config.RATE = 11; print(run(lambda: (helpers.rate(), helpers.PARAMS['depth'], os.environ['DEPTH'])))"
-    assert kernel.check(f"%%remote --cpus 0\n{cell}") == "(11, 9, 'deeper')"
+    assert kernel.check(f"%%remote --cpus 0\n{cell}").splitlines().count("(11, 9, 'deeper')") == 1
 
 
 def test_what_the_caller_has_not_assigned_stays_the_workers_own(kernel):
-    assert kernel.check("run(lambda: config.PID == os.getpid())") == "True"
-    kernel.check("def count():\n  config.CACHE = (config.CACHE or 0) + 1\n  return config.CACHE")
-    kernel.check("count = nbray.remote(count).options(runtime_env={'env_vars': {'ALONE': '1'}})")
-    assert kernel.check("a = nbray.get(count.remote()); config.RATE = 20; a, nbray.get(count.remote())") == "(1, 2)"
+    kernel.check("def never(): config.MODE = None")
+    assert kernel.check("run(lambda: (config.PID == os.getpid(), config.MODE is config.FAST))").endswith("(True, True)")
+
+
+def test_a_task_can_keep_a_cache_in_a_module(kernel):
+    work = "config.CACHE = (config.CACHE or 0) + 1; config.SEEN.append(0); __import__(module)"
+    kernel.check(f"def count(module):\n  {work}\n  return config.CACHE, len(config.SEEN), config.TIMEOUT")
+    kernel.check("import derived; count = nbray.remote(count).options(runtime_env={'env_vars': {'ALONE': '1'}})")
+    assert kernel.check("nbray.get(count.remote('os'))") == "(1, 1, 5)"
+    assert kernel.check("config.TIMEOUT = None; nbray.get(count.remote('derived'))") == "(2, 2, None)"
 
 
 def test_a_module_that_a_task_does_not_use_is_not_imported(kernel):
@@ -122,35 +135,35 @@ def test_a_runtime_env_and_the_machines_settings_win(kernel):
 
 
 def test_secrets_go_only_to_a_private_server(kernel):
-    kernel.check("config.API_KEY = os.environ['MY_TOKEN'] = 'hidden'")
-    result = kernel.run("run(lambda: (config.API_KEY, os.environ.get('MY_TOKEN')))")
+    kernel.check("config.API_KEY = os.environ['MY_TOKEN'] = 'hidden'; config.LOGIN = {'password': 'hidden'}")
+    kernel.check("vars(config)['DB']['password'] = 'own'; config.DB['timeout'] = 5")
+    read = "run(lambda: (config.API_KEY, os.environ.get('MY_TOKEN'), hasattr(config, 'LOGIN'), *config.DB.values()))"
+    notes = kernel.check(read)
     if kernel.is_private:
-        assert result.text == "('hidden', 'hidden')"
+        assert notes == "('hidden', 'hidden', True, None, 5)"
     else:
-        assert "MY_TOKEN is not sent" in result.text and "config.API_KEY is not sent" in result.text
-        assert kernel.check("run(lambda: (config.API_KEY, os.environ.get('MY_TOKEN')))") == "('none', None)"
+        assert all(f"{name} is not sent" in notes for name in ("MY_TOKEN", "config.API_KEY", "config.LOGIN"))
+        assert kernel.check(read) == "('none', None, False, None, 5)"
 
 
-def test_a_value_that_cannot_be_pickled_is_named_once_and_stops_no_task(kernel):
-    result = kernel.run("import threading; config.LOCK = threading.Lock(); run(lambda: 1), run(lambda: 2)")
-    assert result.text.count("config.LOCK is not sent") == 1 and "(1, 2)" in result.text
+def test_a_value_that_is_not_small_and_plain_is_named_once_and_stops_no_task(kernel):
+    kernel.check("config.MODEL = helpers.Model(); config.TABLE.update(enumerate(range(100_000)))")
+    shown = kernel.check("run(lambda: 1), run(lambda: len(config.TABLE))")
+    assert shown.count("config.MODEL is not sent") == shown.count("config.TABLE is not sent") == 1 and "(1, 0)" in shown
 
 
-def test_deleting_an_assigned_value_frees_it(kernel):
-    kernel.check("import weakref; config.BIG = helpers.Model(); watch = weakref.ref(config.BIG); run(lambda: 1);")
-    kernel.check("del config.BIG")
-    assert kernel.check("watch() is None") == "True"
-
-
-def test_a_scripts_overrides_reach_its_tasks(folder):
+def test_a_scripts_overrides_reach_the_tasks_of_all_its_threads(folder):
     script = folder / "sweep.py"
     script.write_text(
-        "import nbray\n"
+        "import concurrent.futures, os, nbray\n"
         "def main():\n"
         "    import config, helpers\n"
         "    for name, value in {'RATE': 6}.items():\n"
         "        setattr(config, name, value)\n"
-        "    print(nbray.get(nbray.remote(helpers.rate).remote()))\n"
-        "main()\n"
+        "    read = nbray.remote(lambda: (helpers.rate(), config.PID == os.getpid()))\n"
+        "    nbray.init(num_cpus=1)\n"
+        "    with concurrent.futures.ThreadPoolExecutor(8) as threads:\n"
+        "        print(set(threads.map(lambda _: nbray.get(read.remote()), range(8))))\n"
+        "main()\n" + "padding = [1, 2, 3]\n" * 3000
     )
-    assert subprocess.check_output([sys.executable, script], text=True) == "6\n"
+    assert subprocess.check_output([sys.executable, script], text=True) == "{(6, True)}\n"

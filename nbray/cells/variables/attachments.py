@@ -16,6 +16,7 @@ from nbray.cells.own_modules import is_users
 from nbray.cells.variables import libraries, proxies, reducers
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.heap import Heap
+from nbray.cells.variables.layout import ATOMS
 from nbray.cells.variables.messages import Bindings, Link, Record, Uid
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.origins import origin
@@ -136,6 +137,8 @@ def _of_class(cls: type) -> Iterator[str]:
 
 def _is_data(value: Any) -> bool:
     """Not a lock or a connection, of which each process keeps its own, and not something that is only ever called."""
+    if type(value) in ATOMS:
+        return True
     traits = traits_of(type(value))
     if traits.kind is Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
         return False

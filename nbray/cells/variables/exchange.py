@@ -50,8 +50,6 @@ class Exchange:
         """The values without a uid that have crossed, and the last shell that had each."""
         self.bequest = Bequest(directory)
         self._serials = itertools.count(time.time_ns())  # A shell may have served an earlier kernel.
-        self.clears = 0
-        """How many cells have called `cache_clear`."""
         self._held_back = set[str]()
 
     def new_peer(self) -> Peer:
@@ -106,7 +104,7 @@ class Exchange:
             self._doomed(ticket.source, gathering),
             gathering.optional,
             told.ambient.changes(ticket.source, env),
-            told.modules.changes(self.imports, names.imports, self.clears, reloading="reload" in ticket.source),
+            told.modules.changes(self.imports, names.imports, reloading="reload" in ticket.source),
             list(names.assigns),
             list(names.imports),
             () if ahead or peer else directory.release(shell),
@@ -208,10 +206,7 @@ class Exchange:
         versions = self._versions(ticket, report, conflicts) if conflicts else {}
         changed = directory.take(ticket.shell, report, set[Uid]().union(*conflicts.values()))
         self.bequest.changed(ticket.owners[uid] for uid in changed if uid in ticket.owners)
-        if "cache_clear" in ticket.source:
-            modules.clear_caches()
-            self.clears += 1
-            peer.modules.clears += 1
+        self.share_clearing(ticket.source, peer)
         if report.reloaded:
             outcome.notes += peer.modules.reload(report.reloaded)
         if report.ambient and ticket.job is None:
@@ -254,6 +249,13 @@ class Exchange:
         if report.ambient and "warnings" in report.ambient and load.records and ticket.job is None:
             peer.ambient.apply({"warnings": report.ambient["warnings"]})  # What loading imported has added its own.
         return values
+
+    def share_clearing(self, source: str, ran_in: Peer | None = None) -> None:
+        """The caches that a cell has cleared, in a shell or in the kernel, are cleared everywhere else."""
+        if names := modules.cleared_by(source):
+            modules.clear_caches(names if ran_in else [])
+            for peer in self.peers.values():
+                peer.modules.cleared += names if peer is not ran_in else []
 
     def _current(self, ticket: Ticket, names: Iterable[str]) -> list[str]:
         kept = []

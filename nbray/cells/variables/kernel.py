@@ -153,7 +153,7 @@ class KernelVariables:
         for earlier in inputs[self._inputs_seen if self._inputs_seen <= len(inputs) else 0 :]:
             if not earlier.startswith("get_ipython().run_cell_magic('remote'"):
                 self._exchange.imports |= of_cell(earlier).imports
-                self._exchange.clears += "cache_clear" in earlier
+                self._exchange.share_clearing(earlier)
                 self._exchange.attached |= attachments.assigned(of_cell(earlier).assigns, self._ipython.user_ns)
         self._inputs_seen = len(inputs)
 

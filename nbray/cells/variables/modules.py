@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.util
 import linecache
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, SourceFileLoader
@@ -28,10 +29,10 @@ class Modules(NamedTuple):
     """What the notebook has imported since the last time."""
     needed: list[str]
     """What this cell imports and the kernel already has, so that importing it must show nothing."""
-    assigned: list[assignments.Place]
+    assigned: list[assignments.Target]
     """For the tasks that the cell submits."""
-    clear: bool
-    """Whether a cell that ran elsewhere has called `cache_clear`."""
+    cleared: list[str]
+    """The functions whose `cache_clear` a cell that ran elsewhere has called."""
     autoreload: bool
     private: bool
 
@@ -73,11 +74,15 @@ def _on_disk(package: str) -> dict[str, Source]:
     return sources
 
 
-def clear_caches() -> None:
-    """The `lru_cache`s in the user's modules, of which each side has its own."""
-    for name in filter(is_users, list(sys.modules)):
-        for value in list(getattr(sys.modules[name], "__dict__", {}).values()):
-            if type(value) is type(_packages_imported) and is_users(str(value.__module__)):
+def cleared_by(source: str) -> list[str]:
+    return re.findall(r"(\w+)\.cache_clear\(", source) if "cache_clear" in source else []
+
+
+def clear_caches(names: list[str]) -> None:
+    """The `lru_cache`s with these names in the user's modules. Each side has its own."""
+    for module in filter(is_users, list(sys.modules)) if names else ():
+        for value in map(getattr(sys.modules[module], "__dict__", {}).get, names):
+            if type(value) is type(_packages_imported):
                 value.cache_clear()
 
 
@@ -90,9 +95,9 @@ class Sender:
         self._packages = set[str]()
         self._imports = set[str]()
         self._assignments = assignments.Assignments()
-        self.clears = 0
+        self.cleared: list[str] = []
 
-    def changes(self, notebook: set[str], cell: frozenset[str], clears: int, *, reloading: bool) -> Modules | None:
+    def changes(self, notebook: set[str], cell: frozenset[str], *, reloading: bool) -> Modules | None:
         """`notebook` is all that the notebook has imported, and `cell` what the cell and its values need."""
         loaded.observe()
         sources = {name: loaded.sources[name] for name in self._sent if name in loaded.sources}
@@ -124,12 +129,12 @@ class Sender:
         needed = sorted(name for dotted in cell for name in (dotted, dotted.rpartition(".")[0]) if name in sys.modules)
         self._sent.update(sources)
         self._imports.update(notebook)
-        clear, self.clears = clears != self.clears, clears
-        if not (sources or imports or needed or clear):
+        cleared, self.cleared = self.cleared, []
+        if not (sources or imports or needed or cleared):
             return None
         autoreload = "IPython.extensions.autoreload" in sys.modules
         assigned = self._assignments.find() if self._sent else []
-        return Modules(sources, sorted(imports), needed, assigned, clear, autoreload, self._private)
+        return Modules(sources, sorted(imports), needed, assigned, cleared, autoreload, self._private)
 
     def reload(self, names: Iterable[str]) -> list[str]:
         """Follow the shell, which has reloaded these. Returns notes for the user."""
@@ -165,8 +170,7 @@ class Receiver:
         self._sources.update(modules.sources)
         self.waiting += modules.imports
         assignments.told[:] = modules.assigned
-        if modules.clear:
-            clear_caches()
+        clear_caches(modules.cleared)
         if modules.sources:
             add_finder(self)
         for name, source in modules.sources.items():

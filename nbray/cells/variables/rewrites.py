@@ -4,36 +4,56 @@ import builtins
 import contextlib
 import io
 import os
+import tempfile
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 same_files = False
 """Whether the first import ran on this machine."""
 
 
+class _Open:
+    """Stands in for `open`. Like that, it does not become a method, and it may be kept after its time."""
+
+    def __init__(self) -> None:
+        self.original: Any = builtins.open
+        self.thread: threading.Thread | None = threading.current_thread()
+        self.diverted: list[tuple[str, IO[Any]]] = []
+
+    def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        is_ours = threading.current_thread() is self.thread and "opener" not in kwargs and not isinstance(file, int)
+        if not is_ours or not self._is_rewrite(path := os.path.abspath(file), mode):
+            return self.original(file, mode, *args, **kwargs)
+        with tempfile.TemporaryFile() as sink:
+            opened = self.original(file, mode, *args, opener=partial(_duplicate, sink), **kwargs)
+        self.diverted.append((path, opened))
+        return opened
+
+    def _is_rewrite(self, path: str, mode: str) -> bool:
+        if mode in ("a", "at", "ab"):
+            return any(path == earlier for earlier, _ in self.diverted)
+        return mode in ("w", "wt", "wb") and os.path.isfile(path) and os.path.getsize(path) > 0
+
+
+def _duplicate(file: IO[bytes], *_: object) -> int:
+    return os.dup(file.fileno())
+
+
 @contextlib.contextmanager
 def skipped() -> Iterator[None]:
     """What this thread writes to such a file meanwhile is dropped. One that it leaves open is then appended to."""
-    originals, opened = (builtins.open, io.open), list[tuple[str, IO[Any]]]()
-    thread = threading.current_thread() if same_files else None
-
-    def open_(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        is_ours = threading.current_thread() is thread and "opener" not in kwargs and not isinstance(file, int)
-        if is_ours and mode in ("w", "wt", "wb") and os.path.isfile(file) and os.path.getsize(file):
-            kwargs["opener"] = lambda _, flags: os.open(os.devnull, flags)
-            opened.append((os.path.abspath(file), originals[0](file, mode, *args, **kwargs)))
-            return opened[-1][1]
-        return originals[0](file, mode, *args, **kwargs)
-
-    builtins.open = io.open = open_
+    stand_in, io_open = _Open(), io.open
+    if same_files:
+        builtins.open = io.open = stand_in
     try:
         yield
     finally:
-        (builtins.open, io.open), thread = originals, None
-        for path, file in opened:
+        builtins.open, io.open, stand_in.thread = stand_in.original, io_open, None
+        while stand_in.diverted:
+            path, file = stand_in.diverted.pop()
             if not file.closed:
                 file.flush()
-                with originals[0](path, "ab") as real:
+                with stand_in.original(path, "ab") as real:
                     os.dup2(real.fileno(), file.fileno(), inheritable=False)
-        opened.clear()

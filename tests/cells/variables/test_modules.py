@@ -138,9 +138,10 @@ def test_the_data_of_a_modules_classes_follows_and_its_caches_are_cleared_togeth
         "class Config:\n    rate, features = 1, ['a']\n"
         "def tune(rate): Config.rate = rate; Config.features.append(rate)\n"
         "@functools.cache\ndef read(path): return pathlib.Path(path).read_text()\n"
+        "@functools.cache\ndef single(): return []\n"
     )
     show = "print(conf.Config.rate, conf.Config.features, conf.Colour.RED.value)"
-    notebook.check("import conf; conf.tune(7)")
+    notebook.check("import conf; conf.tune(7); conf.single().append(1)")
     assert notebook.check(f"%%remote\n{show}; conf.tune(8)") == "7 ['a', 7] 1"
     assert notebook.check(show) == "8 ['a', 7, 8] 1"
 
@@ -149,14 +150,17 @@ def test_the_data_of_a_modules_classes_follows_and_its_caches_are_cleared_togeth
         file.write_text(str(text))
         notebook.check(f"{where}conf.read.cache_clear()")
         assert notebook.check(f"%%remote\n{read}") == notebook.check(read) == str(text)
+    assert notebook.check("conf.single()") == "[1]"
 
 
 @pytest.mark.parametrize("notebook", ["local"], indirect=True)
 def test_a_file_that_a_module_begins_on_import_is_not_emptied_by_the_shell(notebook, tmp_path):
     (tmp_path / "runs.py").write_text(
-        "import pathlib\n"
-        "pathlib.Path('table').write_text('header ')\n"
-        "log = open('log', 'w'); log.write('header ')\n"
+        "import os, pathlib\n"
+        "pathlib.Path('table').write_text('head')\n"
+        "with open('table', 'a') as table: table.write('er '); os.fsync(table.fileno())\n"
+        "class Files: opener = open\n"
+        "log = Files().opener('log', 'w'); log.write('header ')\n"
         "def note(text):\n"
         "    log.write(text); log.flush()\n"
         "    with open('table', 'a') as table: table.write(text)\n"

@@ -1,0 +1,88 @@
+"""A place inside a module, and the small plain values that can be carried from there to another process."""
+
+import enum
+import pickle
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
+
+from nbray.api.exports import SmallFile
+
+MISSING = object()
+
+Step = str | tuple[object] | None
+"""An attribute's name, an item's key in a tuple, or None for all that is in the container."""
+
+_PLAIN = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
+
+
+def step_into(owner: Any, step: Step) -> object:
+    """Runs none of the user's code."""
+    try:
+        if step is None:
+            return owner.copy() if type(owner) in (dict, list, set) else MISSING
+        if isinstance(step, str):
+            return vars(owner)[step]
+        return owner[step[0]] if type(owner) in (dict, list) else MISSING
+    except (LookupError, TypeError):
+        return MISSING
+
+
+class Place(NamedTuple):
+    module: str
+    steps: tuple[Step, ...]
+
+    def _owner(self) -> Any:
+        owner: object = sys.modules.get(self.module)
+        for step in self.steps[:-1]:
+            owner = step_into(owner, step)
+        return owner
+
+    def read(self) -> object:
+        return step_into(self._owner(), self.steps[-1])
+
+    def write(self, value: Any) -> None:
+        """A container is changed in place, since functions and other modules may hold it."""
+        owner, step = self._owner(), self.steps[-1]
+        if value is MISSING:
+            if step is not None and self.read() is not MISSING:
+                delattr(owner, step) if isinstance(step, str) else owner.pop(step[0])
+        elif step is None:
+            owner.clear()
+            owner.extend(value) if type(owner) is list else owner.update(value)
+        elif isinstance(step, str):
+            setattr(owner, step, value)
+        else:
+            owner[step[0]] = value
+
+    def wholes(self) -> Iterator["Place"]:
+        """The places of which this one is a part."""
+        for length in range(1, len(self.steps)):
+            yield Place(self.module, self.steps[:length])
+            if self.steps[length] is not None:
+                yield Place(self.module, (*self.steps[:length], None))
+
+    def __str__(self) -> str:
+        steps = (f".{step}" if isinstance(step, str) else f"[{step[0]!r}]" for step in self.steps if step is not None)
+        return self.module + "".join(steps)
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: object) -> Any:
+        named: Any = value if isinstance(value, type | FunctionType | BuiltinFunctionType) else type(value)
+        module = str(named.__module__)
+        is_enum = isinstance(named, enum.EnumType) and module != "__main__"
+        if type(value) is object or not (is_enum or module.partition(".")[0] in _PLAIN):
+            raise TypeError
+        return NotImplemented
+
+
+def pickled(value: object) -> bytes | None:
+    """None unless it is small and plain: its copy is as good as itself, and any worker can load it."""
+    file = SmallFile()
+    try:
+        _PlainPickler(file, 5).dump(value)
+    except (TypeError, OverflowError, RecursionError, pickle.PicklingError):
+        return None
+    return bytes(file[0])
