@@ -3,11 +3,12 @@
 import os
 import sys
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 from nbray.api import assignments, takeover
 from nbray.api.edits import own_modules
 from nbray.api.places import MISSING, Place, pickled
+from nbray.api.takeover import Taken
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.process import MACHINE, SECRET, working_directory
@@ -20,19 +21,6 @@ _environ: Any = os.environ
 """Its `_data` is a plain dictionary, which compares a hundred times faster."""
 
 
-class _Pickled(NamedTuple):
-    """Goes ahead of a function, so that it takes effect before the function's imports do."""
-
-    path: list[str]
-    directory: str | None
-    variables: dict[str, str | None]
-    assigned: dict[Place, bytes | None]
-    modules: list[str]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return takeover.arrive, tuple(self)
-
-
 class Surroundings:
     """Asked at every submit, and so quick while nothing changes."""
 
@@ -42,7 +30,7 @@ class Surroundings:
         self._guarded = not self._private and context.worker is None
         self._moment: object = None
         self._environ: object = None
-        self._bare = self._whole = _Pickled([], None, {}, {}, [])
+        self._bare = self._whole = takeover.NOTHING
         self._assignments = assignments.Assignments()
         self._targets: list[assignments.Target] = []
         self._modules: list[str] = []
@@ -52,17 +40,17 @@ class Surroundings:
         self._secrets: list[str] = []
         self._told: set[str] = set()
 
-    def files(self, origin: int) -> _Pickled:
+    def files(self, origin: int) -> Taken:
         """A private server's workers find the modules and files that we do."""
         directory = working_directory() if self._private else None
         moment = origin, directory, len(sys.path), len(sys.modules)
         if moment != self._moment:
             path = [os.path.abspath(entry) for entry in sys.path if self._private and (entry or directory)]
             with self._lock:
-                self._bare, self._environ, self._moment = _Pickled(path, directory, {}, {}, []), None, moment
+                self._bare, self._environ, self._moment = Taken(path, directory, {}, {}, []), None, moment
         return self._bare
 
-    def everything(self, origin: int, needs: Needs) -> _Pickled:
+    def everything(self, origin: int, needs: Needs) -> Taken:
         self.files(origin)
         if _environ._data != self._environ:
             self._look_again()

@@ -19,6 +19,9 @@ LEADING_PATHS: list[str] = []
 
 
 class Taken(NamedTuple):
+    """Pickled ahead of a function, and entered as it is loaded, so before the function's imports."""
+
+    path: list[str]
     directory: str | None
     variables: dict[str, str | None]
     """None for one that is unset."""
@@ -27,13 +30,16 @@ class Taken(NamedTuple):
     modules: list[str]
     """All the user's own, if anything is assigned."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, tuple(self)
+
 
 class _Written(NamedTuple):
     data: bytes | None
     replaced: object
 
 
-current = Taken(None, {}, {}, [])
+current = NOTHING = Taken([], None, {}, {}, [])
 
 _own_variables: dict[str, str | None] = {}
 _written: dict[Place, _Written] = {}
@@ -42,9 +48,10 @@ _busy: list[None] = []
 """An item for each import or assignment that is under way. The last to end brings the modules up to date."""
 
 
-def arrive(path: list[str], *rest: Any) -> Taken:
-    sys.path[:] = dict.fromkeys([*LEADING_PATHS, *path, *sys.path])
-    enter(taken := Taken(*rest))
+def _arrive(*fields: Any) -> Taken:
+    taken = Taken(*fields)
+    sys.path[:] = dict.fromkeys([*LEADING_PATHS, *taken.path, *sys.path])
+    enter(taken)
     return taken
 
 

@@ -4,9 +4,12 @@ A kernel keeps a list of them on the server. Its successor gives the list to eac
 if a cell had just bound them, together with what was bound by the cells whose reports the old kernel never took in.
 """
 
+import functools
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_intdigest
 
 from nbray.cells.names import of_cell
 from nbray.cells.own_modules import loaded, read_source
@@ -29,8 +32,8 @@ class Heirloom(NamedTuple):
     """Whether it is data, or an attachment, that a shell has made or changed, and not only been sent."""
     used: bool
     """Whether a local cell has read the kernel's copy, and so perhaps changed it, since the shell last saw it."""
-    source: tuple[str, str] | None = None
-    """For the data of one of the user's modules: the path of its file, and the text that was run."""
+    source: tuple[str, int] | None = None
+    """For the data of one of the user's modules: the path of its file, and a hash of the text that was run."""
 
     @property
     def is_attachment(self) -> bool:
@@ -38,7 +41,7 @@ class Heirloom(NamedTuple):
 
     def suits_a_new_kernel(self) -> bool:
         """For an attachment. People restart a kernel to load an edit, which the old data must not undo."""
-        if self.source is not None and read_source(self.source[0]) != self.source[1]:
+        if self.source is not None and _hash(read_source(self.source[0]) or "") != self.source[1]:
             return False
         return self.precious or module_of(self.name) not in sys.modules
 
@@ -57,9 +60,14 @@ def _is_variable(name: str) -> bool:
     return name.isidentifier() and not name.startswith("_nbray")
 
 
-def _source(name: str) -> tuple[str, str] | None:
+@functools.lru_cache(maxsize=1024)
+def _hash(text: str) -> int:
+    return xxh3_64_intdigest(text.encode())
+
+
+def _source(name: str) -> tuple[str, int] | None:
     source = loaded.sources.get(module_of(name))
-    return source and (source.path, source.text)
+    return source and (source.path, _hash(source.text))
 
 
 def _mark(heap: Heap, value: Any) -> Any:
