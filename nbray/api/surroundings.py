@@ -41,8 +41,8 @@ class Surroundings:
         self._told: set[str] = set()
 
     def files(self, origin: int) -> Taken:
-        """A private server's workers find the modules and files that we do."""
-        directory = working_directory() if self._private else None
+        """A private server's workers find the modules and files that we do, and any worker's tasks its files."""
+        directory = working_directory() if self._private or context.worker else None
         moment = origin, directory, len(sys.path), len(sys.modules)
         if moment != self._moment:
             path = [os.path.abspath(entry) for entry in sys.path if self._private and (entry or directory)]

@@ -37,6 +37,7 @@ class Taken(NamedTuple):
 class _Written(NamedTuple):
     data: bytes | None
     replaced: object
+    is_set: bool
 
 
 current = NOTHING = Taken([], None, {}, {}, [])
@@ -58,13 +59,23 @@ def _arrive(*fields: Any) -> Taken:
 def enter(taken: Taken) -> None:
     """Before each task."""
     global current
+    if _written:
+        _undo_what_tasks_changed()
     if taken is not current:
         before, current = current, taken
         _set_variables(before.variables, taken.variables)
         for module in set(taken.modules) - _awaited - sys.modules.keys():
             _awaited.add(module)
             around_import(module, _as_the_files_have_it)
+    if taken.assigned or _written:
         _assign()
+
+
+def _undo_what_tasks_changed() -> None:
+    """Except where the caller has None, zero or an empty container, which is how a worker's own cache begins."""
+    for place, written in reversed(list(_written.items())):
+        if written.is_set and pickled(place.read()) != written.data:
+            _undo(place)
 
 
 def _set_variables(before: dict[str, str | None], wanted: dict[str, str | None]) -> None:
@@ -99,7 +110,6 @@ def _undo(place: Place) -> None:
 
 
 def _assign() -> None:
-    """A value is written only when the caller's has changed, so a task can still keep a cache in its place."""
     wanted = current.assigned
     for place, written in reversed(list(_written.items())):
         if wanted.get(place, MISSING) != written.data:
@@ -114,8 +124,9 @@ def _assign() -> None:
 
 
 def _write(place: Place, data: bytes | None) -> None:
-    _written[place] = _Written(data, place.read())
+    _written[place] = written = _Written(data, place.read(), False)
     try:
-        place.write(MISSING if data is None else pickle.loads(data))
+        place.write(value := MISSING if data is None else pickle.loads(data))
+        _written[place] = written._replace(is_set=data is not None and (hasattr(value, "shape") or bool(value)))
     except Exception as error:  # this machine has another version of the module, or lacks numpy
         print(f"nbray: the caller's {place} could not be set in this worker: {error!r}", file=sys.stderr)

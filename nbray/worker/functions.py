@@ -1,6 +1,7 @@
 """The functions and classes that a worker has been given, and the surroundings in which they run."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from nbray.api import takeover
@@ -34,10 +35,11 @@ class Functions:
         taken, function = self._loaded[spec.target]
         takeover.enter(taken)
         directory = taken.directory
-        try:  # noqa: SIM105 (`suppress` costs a twentieth of a small task)
+        try:
             os.chdir(self._home if self._has_working_dir else directory or self._home)  # whatever an earlier task did
-        except OSError:  # it has been deleted, which the task may not mind
-            pass
+        except OSError:  # it has been deleted or is on another node, which the task may not mind
+            with suppress(OSError):
+                os.chdir(self._home)
         return function
 
     def _build_environment(self, call: Call) -> None:

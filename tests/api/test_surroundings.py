@@ -122,6 +122,12 @@ def test_a_task_can_keep_a_cache_in_a_module(kernel):
     assert kernel.check("config.TIMEOUT = None; nbray.get(count.remote('derived'))") == "(2, 2, None)"
 
 
+def test_what_a_task_does_to_a_setting_does_not_reach_the_next(kernel):
+    kernel.check("config.RATE, config.NAMES = 2, ['a']")
+    kernel.check("def trial():\n  config.RATE += 1; config.NAMES.append('b')\n  return config.RATE, len(config.NAMES)")
+    assert kernel.check("trial = nbray.remote(trial); {nbray.get(trial.remote()) for _ in range(3)}") == "{(3, 2)}"
+
+
 def test_a_module_that_a_task_does_not_use_is_not_imported(kernel):
     assert kernel.check("import heavy; heavy.SIZE = 2; run(lambda: 'heavy' in sys.modules)") == "False"
 

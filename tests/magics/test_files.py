@@ -117,3 +117,9 @@ def test_an_own_package_reads_its_data_on_a_private_server(local):
     local.check("import importlib.resources, pkgutil, stocked")
     cell = "pkgutil.get_data('stocked', 'stock.txt'), (importlib.resources.files(stocked) / 'stock.txt').read_text()"
     assert local.check(f"%%remote\n{cell}") == "(b'5', '5')"
+
+
+def test_a_cells_tasks_run_in_its_folder(separate, server, inner):
+    separate.check(f"%cd -q {inner}")
+    cell = f"import nbray; print(nbray.get(nbray.remote(lambda: {WHERE}).remote()))"
+    assert separate.check(f"%%remote\n{cell}") == str(server.folder / inner)

@@ -94,6 +94,14 @@ def test_a_cell_that_reads_a_view_of_an_array_that_a_job_changes_waits(local, ga
     assert reader.wait().text == "array([7, 0, 0])"
 
 
+def test_a_cell_that_reads_a_view_that_is_only_remote_waits_too(local, gate):
+    local.check("%%remote --keep far, near\nimport numpy as np\nfar = np.zeros(4, int); near = far[:2]")
+    local.check(f"%%remote --bg\n{gate.wait}\nfar[1] = 7")
+    reader = local.start("near").wait_for("Waiting for")
+    gate.open()
+    assert reader.wait().text == "array([0, 7])"
+
+
 def test_an_object_changed_on_both_sides_is_a_conflict_that_is_named(local, gate):
     local.check("log = []")
     local.check(f"%%remote --bg\n{gate.wait}\nlog.append('job')")

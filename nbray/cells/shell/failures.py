@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 from collections.abc import Callable
 from types import TracebackType
 
@@ -47,6 +48,8 @@ def add_advice(error: BaseException, exists_beside_notebook: Callable[[str], boo
     """Say what to do about a package or a file that the server lacks."""
     note = None
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        if error.name in sys.modules:  # It is a task that lacks it, and its error has the way out.
+            return
         package = _DISTRIBUTIONS.get(error.name, error.name)
         note = f"This cell ran on {platform.node()}. To install it there, run `%pip install {package}` under %%remote."
     elif isinstance(error, FileNotFoundError):

@@ -262,7 +262,7 @@ class Exchange:
         for name in names:
             if ticket.is_overtaken(name, self._ipython.user_ns):
                 ticket.outcome.notes.append(
-                    f"`{name}` keeps the newer value that the notebook gave it while {ticket.job} ran."
+                    f"`{name}` keeps the newer value that another cell gave it while {ticket.job} ran."
                 )
             else:
                 kept.append(name)
@@ -301,7 +301,7 @@ class Exchange:
             other += "_"
         user_ns[other] = version
         ticket.outcome.notes.append(
-            f"Conflict: both the notebook and {ticket.job} changed `{name}`. `{name}` is the notebook's version, "
+            f"Conflict: both {ticket.job} and another cell changed `{name}`. `{name}` is that cell's version, "
             f"and `{other}` is the job's."
         )
 

@@ -69,7 +69,13 @@ class KernelVariables:
 
         roots = [ticket.roots[name] for name in inputs if name in ticket.roots]
         parts = closure(roots, lambda uid: data(self._directory.parts(uid)))
-        return bool(parts) and not parts.isdisjoint(reach(self._heap, map(self._ipython.user_ns.get, names)).uids)
+        if not parts:
+            return False
+        found = reach(self._heap, map(self._ipython.user_ns.get, names))
+        remote = closure(
+            data(proxy._nbray_uid for proxy in found.proxies), lambda uid: data(self._directory.parts(uid))
+        )
+        return not parts.isdisjoint(remote.union(found.uids))
 
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""

@@ -224,6 +224,13 @@ SETTINGS: dict[str, Setting] = {
         lambda sklearn, key, value: sklearn.set_config(**{key: value}),
         _as_items,
     ),
+    "joblib": Setting(
+        "joblib",
+        lambda joblib: joblib.parallel.BACKENDS,
+        lambda joblib, name, backend: joblib.register_parallel_backend(name, backend),
+        lambda _, backends: {name: each for name, each in backends.items() if not each.__module__.startswith("joblib")},
+        dict,
+    ),
     "sklearn.html": _html_counters("sklearn.utils._repr_html.estimator"),
     "colormaps": Setting(
         "matplotlib",

@@ -197,3 +197,13 @@ def test_a_file_that_a_module_reads_on_import_and_the_server_lacks_is_named_with
     (tmp_path / "rates.py").write_text("TEXT = open('rates.csv').read()")
     notebook.check("import rates")
     assert "%put --file rates.csv" in notebook.run("%%remote\nrates.TEXT").traceback
+
+
+@pytest.mark.parametrize("notebook", ["grpc"], indirect=True)
+def test_a_cell_has_the_notebooks_joblib_backends_and_is_not_told_to_install_its_own_module(notebook, tmp_path):
+    (tmp_path / "mine.py").write_text("def f(x): return x")
+    notebook.check("import joblib, mine, nbray.util.joblib; nbray.util.joblib.register_nbray()")
+    cell = "print(joblib.Parallel(2, backend='nbray')(joblib.delayed(abs)(x) for x in (-1, -2)))"
+    assert notebook.check(f"%%remote\n{cell}") == "[1, 2]"
+    advice = notebook.run("%%remote\nnbray.map(mine.f, [1])").traceback
+    assert "py_modules" in advice and "%pip install" not in advice
