@@ -126,9 +126,10 @@ class Succession:
         api.cluster_resources()  # once this is answered, so is whether each call has ended
         before, notes, jobs = set(self._namespace), list[str](), list[Job]()
         in_play = set[str]().union(*(label.reads for label, _ in calls))
+        for due in will.due.values():  # before any shell's variables have imported a module
+            due.heirlooms = self._make_room(due.heirlooms, in_play, will.kernel == _KERNEL, notes)
         for name, due in will.due.items():
             shell = workspace.shells.adopt(name, will.resources[name], handles[name])
-            due.heirlooms = self._make_room(due.heirlooms, in_play, will.kernel == _KERNEL, notes)
             jobs += self._take_up(shell, due, [call for call in calls if call[0].shell == name], notes)
         for label, talk in calls:
             if label.shell not in will.due:

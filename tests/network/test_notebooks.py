@@ -200,18 +200,21 @@ def test_a_cell_that_waits_for_the_link_can_be_interrupted(kernels, server):
 
 
 def test_a_modules_data_comes_back_unless_the_new_kernel_knows_better(kernels, tmp_path):
-    names = ("fresh", "imported", "edited")
+    names = ("fresh", "imported", "assigned", "edited")
     for name in names:
         (tmp_path / f"{name}.py").write_text("RATE, FITS, BEST = 1, [], None")
     first = kernels()
     first.connect()
-    first.check("import fresh, imported, edited; fresh.RATE = imported.RATE = edited.RATE = 5")
+    first.check(
+        "import fresh, imported, assigned, edited; fresh.RATE = imported.RATE = assigned.RATE = edited.RATE = 5"
+    )
     first.check(f"%%remote\n{'; '.join(f'{name}.FITS.append(1); {name}.BEST = 2' for name in names)}")
     first.check("%%remote\npass")
     first.die()
     (tmp_path / "edited.py").write_text("RATE, FITS, BEST = 10, [], None")
     second = kernels()
-    second.check("import imported")
+    second.check("import imported, assigned; assigned.RATE = 7")
     assert "::" not in everything(second.connect())
-    show = "print([(m.RATE, m.FITS, m.BEST) for m in (fresh, imported, edited)])"
-    assert second.check(show) == second.check(f"%%remote\n{show}") == "[(5, [1], 2), (1, [1], 2), (10, [], None)]"
+    show = "print([(m.RATE, m.FITS, m.BEST) for m in (fresh, imported, assigned, edited)])"
+    expected = "[(5, [1], 2), (5, [1], 2), (7, [1], 2), (10, [], None)]"
+    assert second.check(show) == second.check(f"%%remote\n{show}") == expected

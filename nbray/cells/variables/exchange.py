@@ -125,6 +125,7 @@ class Exchange:
                 directory.give(shell, record)
             self._note_small(shell, gathering.bindings)
             if not self._transport.private:
+                self.bequest.changed(self.attached)
                 self.bequest.sent(shell, [name for group, _ in gathering.bindings for name in group])
         return update
 

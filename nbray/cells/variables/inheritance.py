@@ -29,7 +29,7 @@ class Heirloom(NamedTuple):
     is_data: bool
     """False for a small constant, an import or a definition."""
     precious: bool
-    """Whether it is data, or an attachment, that a shell has made or changed, and not only been sent."""
+    """Whether a shell has made or changed the data, and not only been sent it, or a cell has assigned it."""
     used: bool
     """Whether a local cell has read the kernel's copy, and so perhaps changed it, since the shell last saw it."""
     source: tuple[str, int] | None = None
@@ -102,7 +102,7 @@ class Bequest:
         self._precious.add(name)
 
     def changed(self, names: Iterable[str]) -> None:
-        """In place, by a shell."""
+        """In place, by a shell; or attachments, by any cell's assignment."""
         self._precious.update(names)
 
     def sent(self, shell: str, names: list[str]) -> None:
