@@ -202,6 +202,7 @@ class ActorClass(Callee, Generic[T]):
         client, spec, _kept = self._prepare(args, kwargs)
         actor = copy(self._actor)
         actor.namespace = actor.namespace or client.info.namespace
+        actor.outlives_creator = client.acts_for_its_caller
         ref = client.holds.new_ref(spec.id)
         if not actor.name:
             client.send(CreateActor(spec, actor))

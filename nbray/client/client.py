@@ -52,6 +52,8 @@ class Client:
         """What this process's tasks inherit: environment variables, and perhaps a placement group."""
         self.environ = dict(os.environ)
         """The variables that a task is not sent: a private server has inherited them, and another has its own."""
+        self.acts_for_its_caller = False
+        """In a worker: whether the actors that it makes are the session's, and outlive it."""
         self.blocking: Callable[[], AbstractContextManager[object]] = nullcontext
         """Entered around each wait for other tasks. A worker gives back its CPU in it."""
         self.awaiting: Callable[[], AbstractContextManager[object]] = nullcontext

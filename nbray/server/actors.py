@@ -276,7 +276,9 @@ class Actors:
         return [actor for actor in self.table.values() if actor.state is not State.DEAD]
 
     def created_by(self, peer: Peer) -> list[Actor]:
-        return [actor for actor in self.living() if actor.creator is peer and not actor.options.detached]
+        """Those that die with it."""
+        made = [actor for actor in self.living() if actor.creator is peer]
+        return [actor for actor in made if not (actor.options.detached or actor.options.outlives_creator)]
 
     def bury(self, actor: Actor) -> None:
         options = actor.options

@@ -134,6 +134,7 @@ class ActorOptions(Record):
     checkpoint_every: int = 0
     checkpoint: Payload | None = None
     """The saved instance, from which a restart resumes. The server sets it."""
+    outlives_creator: bool = False
 
 
 class BarState(Record):

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.kernels import Kernel
+from tests.servers import is_running, wait_until
 
 PID = "import os\nos.getpid()"
 
@@ -226,3 +227,12 @@ def test_grpc_starts_no_threads_in_a_forked_child_where_they_would_abort_a_shell
     child = "if not (pid := os.fork()):\n    os._exit(psutil.Process().num_threads())"
     separate.check(f"threads = set()\nfor _ in range(5):\n  {child}\n  threads.add(os.waitpid(pid, 0)[1] >> 8)")
     assert separate.check("threads") == "{1}"
+
+
+def test_an_actor_outlives_the_shell_that_made_it_and_ends_with_its_last_handle(local):
+    local.check("import nbray, os\nclass Pid:\n    def get(self): return os.getpid()")
+    local.check("%%remote --on maker\nactor = nbray.remote(Pid).remote(); pid = nbray.get(actor.get.remote())")
+    local.check("%nbray restart maker")
+    assert local.check("nbray.get(actor.get.remote()) == pid") == "True"
+    pid = int(local.check("del actor; pid"))
+    wait_until(lambda: local.check("pass") == "" and not is_running(pid))

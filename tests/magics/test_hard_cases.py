@@ -99,3 +99,30 @@ def test_a_package_that_the_server_lacks_comes_with_a_way_to_install_it(kernel):
     result = kernel.run("%%remote\nimport not_installed_anywhere")
     assert result.reply["ename"] == "ModuleNotFoundError"
     assert "%pip install not_installed_anywhere" in result.traceback
+
+
+THREADS = """
+def work(n):
+    with lock:
+        inside.append(n); time.sleep(0.002); seen.append(len(inside)); inside.pop()
+    results.put(n)
+def drain():
+    started.wait()
+    return sorted(results.get() for _ in range(8))
+inside, seen = [], []
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    drained = pool.submit(drain)
+    pool.submit(started.set)
+    list(pool.map(work, range(8)))
+    print(drained.result(), set(seen), started.wait(0), lock.acquire(timeout=5))
+lock.release(); del pool, drained
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "sides"), [("Lock", ("", "%%remote\n")), ("RLock", ("", "%%remote\n")), ("Lock", ("%%remote\n", ""))]
+)
+def test_threads_share_the_other_sides_lock_queue_and_event(local, kind, sides):
+    local.check("import concurrent.futures, queue, threading, time")
+    local.check(f"{sides[0]}lock, results, started = threading.{kind}(), queue.Queue(2), threading.Event()")
+    assert local.check(sides[1] + THREADS) == f"{list(range(8))} {{1}} True True"

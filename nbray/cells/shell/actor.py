@@ -9,6 +9,7 @@ from typing import Any
 from IPython.core.completer import IPCompleter
 
 from nbray import api
+from nbray.api.connection import connected
 from nbray.cells import protocol
 from nbray.cells.errors import pickles_of, unpickle
 from nbray.cells.protocol import Cell, Failed, Front, Reply, Request
@@ -24,6 +25,7 @@ class RemoteShell:
     """Runs the notebook's cells one at a time, on its process's main thread, and keeps their variables."""
 
     def __init__(self, front: Front) -> None:
+        connected().acts_for_its_caller = True
         self._channel = Channel(lambda question, ask: self._variables.serve(question, ask))
         self._ipython = Interpreter.start(front, self._channel)
         self._ipython.explain = self._explain

@@ -19,7 +19,7 @@ from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.layout import ATOMS
 from nbray.cells.variables.messages import Bindings, Link, Record, Uid
 from nbray.cells.variables.namespace import MISSING
-from nbray.cells.variables.origins import origin
+from nbray.cells.variables.origins import is_like_function, origin
 from nbray.cells.variables.traits import Kind, traits_of
 from nbray.client.imports import when_imported
 
@@ -130,17 +130,17 @@ def _of_class(cls: type) -> Iterator[str]:
     makers = (maker for maker in type.mro(type(cls)) if maker not in (type, object, abc.ABCMeta))
     if is_importable(cls) and all(is_users(maker.__module__) for maker in makers):
         for attribute, value in list(vars(cls).items()):
-            is_code = callable(value) or hasattr(type(value), "__get__")
+            is_code = issubclass(type(value), type) or hasattr(type(value), "__get__")
             if not attribute.startswith(("__", "_abc_")) and not is_code and _is_data(value):
                 yield f"{cls.__module__}:{cls.__qualname__}:{attribute}"
 
 
 def _is_data(value: Any) -> bool:
-    """Not a lock or a connection, of which each process keeps its own, and not something that is only ever called."""
+    """Not a lock or a connection, of which each process keeps its own, and not a function in a wrapper."""
     if type(value) in ATOMS:
         return True
     traits = traits_of(type(value))
-    if traits.kind is Kind.PROXY or (callable(value) and not is_users(type(value).__module__)):
+    if traits.kind is Kind.PROXY or is_like_function(value):
         return False
     if type(value).__module__ in ("typing", "__future__") or origin(value) is not None:
         return False

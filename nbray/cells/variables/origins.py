@@ -58,7 +58,12 @@ def _homes(value: Any) -> list[Any]:
         return [] if scope == "__main__" else [value.__module__, scope]
     if issubclass(cls, type):
         return [value.__module__]
-    if not callable(value):
-        return [] if is_users(str(cls.__module__)) else [cls.__module__]  # The data of the user's modules travels.
-    is_function = not is_dynamic(cls) and (is_native(cls) or "__wrapped__" in (dict_of(value) or ()))
-    return [cls.__module__, getattr(value, "__module__", None) if is_function else None]
+    if is_like_function(value):
+        return [cls.__module__, getattr(value, "__module__", None)]
+    return [] if is_users(str(cls.__module__)) else [cls.__module__]  # The data of the user's modules travels.
+
+
+def is_like_function(value: Any) -> bool:
+    """Unlike a model that can be called, it has no state to speak of."""
+    cls = type(value)
+    return callable(value) and not is_dynamic(cls) and (is_native(cls) or "__wrapped__" in (dict_of(value) or ()))

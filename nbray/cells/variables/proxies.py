@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Hashable
 from typing import Any, cast
 
+from nbray.cells.variables import waiting
 from nbray.cells.variables.definitions import static_type
 from nbray.cells.variables.messages import Outline, Record, Uid
 
@@ -226,6 +227,7 @@ def _outline(cls: Any) -> Outline:
 def _stand_in_class(outline: Outline) -> type[StandIn]:
     """It has the real type's name and protocols, so that `type(g)`, `callable(g)` and `len(g)` give the same."""
     body: dict[str, Any] = {method: forwarder(method) for method in outline.methods}
+    body |= waiting.METHODS.get((outline.module, outline.qualname), {})
     if "__await__" in body:
         body["__await__"] = _await
     if "fileno" in body:

@@ -207,3 +207,19 @@ def test_a_cell_has_the_notebooks_joblib_backends_and_is_not_told_to_install_its
     assert notebook.check(f"%%remote\n{cell}") == "[1, 2]"
     advice = notebook.run("%%remote\nnbray.map(mine.f, [1])").traceback
     assert "py_modules" in advice and "%pip install" not in advice
+
+
+def test_a_model_that_can_be_called_is_a_modules_data_too(notebook, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import functools, numpy\n"
+        "class Net:\n    weight = 0\n    def __call__(self): return self.weight\n"
+        "class Counted:\n"
+        "    def __init__(self, function): self.function, self.calls = function, 0\n"
+        "    def __call__(self): self.calls += 1; return self.function()\n"
+        "@Counted\ndef one(): return 1\n"
+        "MODEL, LINE, double = Net(), numpy.poly1d([1, 0]), functools.partial(pow, 2)\n"
+    )
+    show = "print(net.MODEL(), MODEL is net.MODEL, net.LINE(0), net.one(), net.one.calls, net.double(3))"
+    notebook.check("import net; from net import MODEL; vars(MODEL).update(weight=1); net.LINE.coeffs[1] = 5")
+    assert notebook.check(f"%%remote\n{show}; vars(MODEL).update(weight=2); net.LINE.coeffs[1] = 6") == "1 True 5 1 1 8"
+    assert notebook.check(show) == "2 True 6 1 2 8"
