@@ -9,6 +9,8 @@ pytest_plugins = ["tests.fixtures"]
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and every process of the tests would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Ray runs its workers at nice 15, where a busy machine gives each a thirtieth of a share and starts take minutes.
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 
 def pytest_addoption(parser):
