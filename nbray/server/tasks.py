@@ -71,6 +71,7 @@ class Tasks:
         self.on_large_result: Callable[[LiveTask, list[Payload]], None] = lambda task, results: None
         self._objects = objects
         self._engine = engine
+        self._frees = 0
         self._unblocked: deque[LiveTask] = deque()
         self._launching = False
         self._now = 0.0
@@ -86,6 +87,7 @@ class Tasks:
             if len(self._latest) >= MOST_NAMES:
                 self._latest.clear()
             self._latest[spec.name] = spec.name, spec.target, spec.options
+        spec.frees = self._frees
         self._objects.create(peer, spec.id, spec.id, spec.name)
         for id in spec.more_ids:
             self._objects.create(peer, id, spec.id, spec.name)
@@ -236,6 +238,7 @@ class Tasks:
         found = self._objects.table.get(id)
         if found is None or found.on_free is not None or id in self.groups:
             return
+        self._frees += 1
         value, found.outcome, found.unread, found.watchers = found.outcome, None, None, tuple(peers)
         self.resolve(id, Failure("ObjectLostError", "The object was dropped by nbray.free. Make it anew."))
         self._objects.release(value.refs if value else ())

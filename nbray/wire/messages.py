@@ -68,6 +68,8 @@ class Submit(Record, tag=1):
     parent: TaskId = 0
     more_ids: tuple[ObjectId, ...] = ()
     """The results after the first."""
+    frees: int = 0
+    """How many objects the server had freed by then. It sets this, since the news reaches a worker by another way."""
 
 
 class Put(Record, tag=2):

@@ -19,7 +19,7 @@ from nbray.client.bars import relay_bars
 from nbray.client.client import Client
 from nbray.exceptions import RuntimeEnvSetupError
 from nbray.wire.errors import describe
-from nbray.wire.messages import Checkpoint, Done, Introduce, Run
+from nbray.wire.messages import Checkpoint, Done, Free, Introduce, Run
 from nbray.wire.records import BarState, Failure, TaskId
 from nbray.worker import results
 from nbray.worker.call import Call
@@ -56,7 +56,7 @@ class Runner:
         self.functions = Functions(client)
         self._actor: Any = None
         self._exited = False
-        self._checkpoint_every = 0
+        self._checkpoint_every = self._frees = 0
         self._call_numbers = count(1)
         self._lanes: Lanes | None = None
         self.lock = threading.RLock()
@@ -138,6 +138,10 @@ class Runner:
         self.latest = call
         if self._lanes is not None:
             context.running.set(call)
+        if spec.frees > self._frees:
+            if self.client.holds.slots:
+                self.client.ask(Free([]), None)  # its answer comes behind the news of any that this worker holds
+            self._frees = spec.frees
         if not spec.method:
             function = self.functions.enter(call)
             if run.actor is not None and run.actor.checkpoint is not None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -121,3 +122,28 @@ def test_a_child_that_needs_what_its_parent_holds_says_so(ray, shown, eventually
     eventually(lambda: "child() cannot start" in shown())
     assert "its caller parent() holds 2 licence" in shown()
     ray.cancel(parent)
+
+
+def test_a_call_that_follows_a_free_waits_for_the_news_of_it(ray):
+    @ray.remote
+    class Borrower:
+        def take(self, boxed):
+            self.ref = boxed[0]
+            ray.get(self.ref)
+            receive = self.ref.client._announce
+            self.ref.client._announce = lambda slot: (time.sleep(0.2), receive(slot))  # holds up the link's thread
+            self.futures = [ref.future() for ref in boxed[1:]]
+
+        def read(self):
+            return ray.get(self.ref)
+
+    ref, borrower = ray.put("small"), Borrower.remote()
+    never = ray.remote(resources={"licence": 1})(lambda: time.sleep(600)).remote()
+    ray.get(borrower.take.remote([ref, never]))
+    ray.cancel(never)
+    ray.wait([never])
+    ray.free([ref])
+    with pytest.raises(ray.exceptions.ObjectLostError, match="free"):
+        ray.get(borrower.read.remote())
+    with pytest.raises(ray.exceptions.TaskCancelledError):
+        ray.get(never)
