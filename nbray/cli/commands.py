@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import asyncio
+import gc
 import json
 import os
 from pathlib import Path
@@ -80,6 +81,7 @@ def serve(
         click.echo(url)
         click.echo(f"The token is in {'NBRAY_TOKEN' if token else tokens.path()}. Stop with Ctrl-C.", err=True)
 
+    problem = None
     try:
         config = server_config(num_cpus, num_gpus, resources, object_store_memory, memory_limit, spill_dir)
         asyncio.run(
@@ -97,4 +99,8 @@ def serve(
             )
         )
     except (OSError, ValueError, TypeError, ImportError) as error:
-        raise click.ClickException(str(error)) from None
+        problem = str(error)  # and not its traceback, which holds the server
+    # gRPC's server waits for a thread when it is freed. Once Python is exiting, that thread may never end.
+    gc.collect()
+    if problem is not None:
+        raise click.ClickException(problem)

@@ -307,3 +307,14 @@ def test_flags_that_cannot_work_are_refused_with_the_way_out(flags, message):
             timeout=60,
         )
     assert done.returncode == 1 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_server_that_cannot_start_has_ended_grpcs_thread_before_python_exits():
+    program = (
+        "import atexit, gc, runpy, threading; gc.disable(); atexit.register(lambda: print(threading.active_count()))\n"
+        "runpy.run_module('nbray', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", program, "serve", "--port", "0", "--ray", "ray://127.0.0.1:1"]
+    env = os.environ | {"NBRAY_TOKEN": "a token for this test"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert "HOST:PORT" in done.stderr and done.stdout == "1\n"
