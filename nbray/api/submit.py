@@ -12,6 +12,7 @@ from nbray.api.exports import Export
 from nbray.api.generators import ObjectRefGenerator
 from nbray.api.runtime_env import RuntimeEnv
 from nbray.api.surroundings import surroundings_of
+from nbray.api.takeover import Taken
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef, Stream
@@ -32,6 +33,8 @@ class Callee:
     _env: RuntimeEnv | None = None
     """Set if it has files to send."""
     _is_apart = False
+    _taken: Taken | None = None
+    """The surroundings of all its calls, if not those of the moment."""
 
     def _configure(self, given: options.Given) -> None:
         """Checks the options, and adds them to those that it has."""
@@ -40,6 +43,19 @@ class Callee:
     def _with(self, given: options.Given) -> Self:
         other = copy(self)
         other._configure(given)
+        return other
+
+    def _surroundings(self) -> Taken:
+        """What a call would take over now."""
+        client, call = context.client or connected(), context.worker and context.current_call()
+        origin = call.run.spec.origin if call else client.console.origin
+        needs = (self._options if client.ambient is None else options.inherit(self._options, client.ambient)).needs
+        return surroundings_of(client).everything(origin, needs)
+
+    def _within(self, taken: Taken | None = None) -> Self:
+        """For calls that are asked for now and sent later: they get these surroundings, or else the present ones."""
+        other = copy(self)
+        other._taken = taken or self._taken or self._surroundings()
         return other
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Client, Submit, object]:
@@ -55,8 +71,9 @@ class Callee:
                 how = replace(how, needs=self._env.with_files(how.needs, client, origin))
             if client.ambient is not None:
                 how = options.inherit(how, client.ambient)
-            around = surroundings_of(client)
-            taken = around.files(origin) if self._is_apart else around.everything(origin, how.needs)
+            if (taken := self._taken) is None:
+                around = surroundings_of(client)
+                taken = around.files(origin) if self._is_apart else around.everything(origin, how.needs)
             target = target.ref(client, origin, taken)
         (payload, kept), deps = arguments.pack(client, self._name, args, kwargs)
         spec = Submit(client.holds.mint(), target.id, self._name, payload, origin, deps, self._method, how, parent)

@@ -30,7 +30,7 @@ class Surroundings:
         self._guarded = not self._private and context.worker is None
         self._moment: object = None
         self._environ: object = None
-        self._bare = self._whole = takeover.NOTHING
+        self._bare = self._whole = self._last = takeover.NOTHING
         self._assignments = assignments.Assignments()
         self._targets: list[assignments.Target] = []
         self._modules: list[str] = []
@@ -60,7 +60,10 @@ class Surroundings:
         if not (self._targets or given.assigned):
             return self._whole
         assigned = given.assigned | self._assigned()
-        return self._whole._replace(assigned=assigned, modules=given.modules + self._modules)
+        taken = self._whole._replace(assigned=assigned, modules=given.modules + self._modules)
+        if taken != (last := self._last):  # Calls that wait in a queue share one.
+            last = self._last = taken
+        return last
 
     def _look_again(self) -> None:
         with self._lock:

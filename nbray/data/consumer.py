@@ -57,6 +57,7 @@ class _Feed:
             name=f"dataset {subscription.request.name or subscription.request.dataset}",
             max_retries=0,
         )
+        self._produce = self._produce._within()  # a worker that joins later makes the same elements
 
     @property
     def _lost(self) -> str | None:

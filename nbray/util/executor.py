@@ -47,10 +47,9 @@ class _Future(concurrent.futures.Future[R]):
 class _Call(NamedTuple):
     future: _Future[Any]
     client: Client
-    function: Callable[..., Any]
+    task: RemoteFunction[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    seed: int | None
 
 
 def _call(function: Callable[..., R], seed: int | None, /, *args: Any, **kwargs: Any) -> R:
@@ -79,7 +78,7 @@ class Executor(concurrent.futures.Executor):
         limit = whole({"max_workers": max_workers}, "max_workers", 0, least=1)
         self._max_workers = limit or calls.capacity(options)  # Dask reads this name
         self._most_sent = limit or 4 * self._max_workers
-        self._task = api.remote(_call)
+        self._task: RemoteFunction[..., Any] = api.remote(_call)
         self._queue: deque[_Call] = deque()
         self._sent: dict[_Future[Any], api.ObjectRef[Any] | None] = {}
         self._changed = threading.Condition()
@@ -87,11 +86,16 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> concurrent.futures.Future[R]:
         future, client = _Future[R](), connected()
-        seed = streams.take_seed(fn._function if isinstance(fn, RemoteFunction) else fn)
+        try:
+            function, given = calls.plain("Executor.submit", fn, self._options)
+        except TypeError as error:  # as in other executors
+            future.set_exception(error)
+            return future
+        task, seed = self._task.options(**given)._within(), streams.take_seed(function)
         with self._changed:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            self._queue.append(_Call(future, client, fn, args, kwargs, seed))
+            self._queue.append(_Call(future, client, task, (function, seed, *args), kwargs))
         self._advance()
         return future
 
@@ -124,8 +128,7 @@ class Executor(concurrent.futures.Executor):
             try:
                 if call.client.lost is not None:  # it would go to whatever server is next
                     raise ConnectionError(call.client.lost)
-                function, given = calls.plain("Executor.submit", call.function, self._options)
-                ref = self._task.options(**given).remote(function, call.seed, *call.args, **call.kwargs)
+                ref = call.task.remote(*call.args, **call.kwargs)
             except BaseException as error:  # pickling runs the user's code
                 call.future.set_exception(error)
                 self._forget(call.future)

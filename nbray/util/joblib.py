@@ -120,6 +120,7 @@ class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         self._executor: Executor | None = None
         self._large = _LargeArguments()
         self._n_jobs = 1
+        self._has_warned = False
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
@@ -132,11 +133,25 @@ class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
         self.parallel, self._n_jobs = parallel, self.effective_n_jobs(n_jobs)
         return self._n_jobs
 
-    def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
+    def _open(self) -> Executor:
         if self._executor is None:
             self._executor = Executor(self._n_jobs, **self._options)
-        executor, items, seen = self._executor, func.items, dict[int, Any]()
+        return self._executor
+
+    def _mention_a_change(self, executor: Executor) -> None:
+        """joblib draws calls ahead and in batches, so which of them a change was meant for cannot be told."""
+        began, now = executor._task._taken, executor._task._surroundings()
+        if began and not self._has_warned and (began.variables, began.assigned) != (now.variables, now.assigned):
+            self._has_warned = True
+            connected().console.notice(
+                "A setting or an environment variable changed while joblib.Parallel ran. "
+                "Its calls all get those with which it began. Pass what varies as an argument."
+            )
+
+    def submit(self, func: Any, callback: Callable[[Future[Any]], None] | None = None) -> Future[Any]:
+        executor, items, seen = self._open(), func.items, dict[int, Any]()
         try:
+            self._mention_a_change(executor)
             func.items = [self._large.replace(item, seen, _DEPTH + 1) for item in items]
             future: Future[Any] = executor.submit(_Batch(func, calls.name_of(items[0][0])))
         except Exception as error:  # this may be a callback's thread, where joblib would never learn of it
@@ -158,7 +173,10 @@ class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
     def stop_call(self) -> None:
         self._large.clear()  # the caller may change an argument before its next call
 
-    start_call = stop_call
+    def start_call(self) -> None:
+        self.stop_call()
+        executor = self._open()
+        executor._task = executor._task._within(executor._task._surroundings())
 
     def terminate(self) -> None:
         self._executor = None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, groupby, islice, repeat
 from operator import length_hint
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from nbray import api
 from nbray.api import streams
 from nbray.api.options import whole
 from nbray.api.snapshots import Encoder
+from nbray.api.takeover import Taken
 from nbray.client.progress import DELAY
 from nbray.util.calls import capacity, plain
 from nbray.wire.serialization import ATOMS
@@ -27,7 +28,12 @@ _CUT_OFF = 0.25
 """A batch that has run this long gives back its other items: they cost more than those that set its size."""
 
 
+_Run = tuple[Taken, Iterator[Any]]
+"""Items that were drawn in the same surroundings."""
+
+
 class _Batch(NamedTuple):
+    task: Any
     start: int
     items: list[Any]
     sending: float
@@ -65,9 +71,13 @@ def _value(argument: object) -> object:
     return api.get(argument) if isinstance(argument, api.ObjectRef) else argument
 
 
+def _is_lazy(source: Iterable[Any]) -> bool:
+    return not (isinstance(source, Sequence | Set | Mapping | MappingView | repeat) or hasattr(source, "__array__"))
+
+
 def _steady(source: Iterable[Any]) -> Iterable[Any]:
     """A lazy source may refill one buffer for every item, while the earlier ones still wait in their batch."""
-    if isinstance(source, Sequence | Set | Mapping | MappingView | repeat) or hasattr(source, "__array__"):
+    if not _is_lazy(source):
         return source
     encode = Encoder(may_borrow=False).encode
     return (item if type(item) in ATOMS else encode(item)[0] for item in source)
@@ -76,31 +86,35 @@ def _steady(source: Iterable[Any]) -> Iterable[Any]:
 class _Mapping:
     """Batches start with one item, and grow until each takes long enough to hide its overhead."""
 
-    def __init__(self, task: Any, items: Iterator[Any], total: int | None, slots: int, size: int) -> None:
+    def __init__(self, task: Any, runs: Iterator[_Run], total: int | None, slots: int, size: int) -> None:
         self.running: dict[api.ObjectRef[Any], _Batch] = {}
         self.done = 0
-        self._task, self._items, self._total, self._slots = task, items, total, slots
+        self._task, self._runs, self._total, self._slots = task, runs, total, slots
+        self._items: Iterator[Any] = iter(())
         self._fixed, self._size = bool(size), size or 1
         self._taken = 0
-        self._returned: list[tuple[int, list[Any]]] = []
+        self._returned: list[tuple[Any, int, list[Any]]] = []
         self._results: dict[int, list[Any]] = {}
 
     def fill(self) -> None:
         while len(self.running) < 2 * self._slots:
             began = time.monotonic()
-            start, items = self._returned.pop() if self._returned else self._take()
+            task, start, items = self._returned.pop() if self._returned else self._take()
             if not items:
                 return
-            ref = self._task.remote(start, items)
-            self.running[ref] = _Batch(start, items, time.monotonic() - began)
+            ref = task.remote(start, items)
+            self.running[ref] = _Batch(task, start, items, time.monotonic() - began)
 
-    def _take(self) -> tuple[int, list[Any]]:
+    def _take(self) -> tuple[Any, int, list[Any]]:
         start, size = self._taken, self._size
         if self._total is not None and not self._fixed:  # so that the workers end together
             size = min(size, max(1 + size // _GROWTH, (self._total - start) // (2 * self._slots)))
         items = list(islice(self._items, size))
+        if not items and (run := next(self._runs, None)):
+            self._task, self._items = self._task._within(run[0]), run[1]
+            items = list(islice(self._items, size))
         self._taken += len(items)
-        return start, items
+        return self._task, start, items
 
     def collect(self, ref: api.ObjectRef[Any]) -> None:
         __tracebackhide__ = True
@@ -116,7 +130,7 @@ class _Mapping:
         if rest := len(batch.items) - count:
             step = -(-rest // (2 * self._slots))
             starts = reversed(range(count, len(batch.items), step))
-            self._returned += [(batch.start + at, batch.items[at : at + step]) for at in starts]
+            self._returned += [(batch.task, batch.start + at, batch.items[at : at + step]) for at in starts]
 
     def results(self) -> list[Any]:
         return list(chain.from_iterable(self._results[start] for start in sorted(self._results)))
@@ -148,7 +162,10 @@ def map(
     sources = [_steady(source) for source in iterables]
     items = zip(*sources, strict=False) if spread else iter(sources[0])
     total = min(filter(None, builtins.map(length_hint, iterables)), default=None)
-    mapping = _Mapping(task, items, total, capacity(given), size)
+    # A generator may change a setting for each item that it makes.
+    now = task._surroundings
+    runs = groupby(items, lambda _: now()) if any(builtins.map(_is_lazy, iterables)) else iter([(now(), items)])
+    mapping = _Mapping(task, runs, total, capacity(given), size)
     began, bar = time.monotonic(), None
     try:
         mapping.fill()

@@ -69,6 +69,31 @@ def test_each_task_sees_a_module_and_the_environment_as_they_were_when_it_was_su
     assert kernel.check("del os.environ['MODE']; nbray.get(read.remote())") == "(3, None)"
 
 
+def test_a_call_that_waits_in_an_executor_keeps_the_surroundings_of_its_submit(kernel):
+    kernel.check(GATE)
+    kernel.check("gate = nbray.remote(max_concurrency=2)(Gate).remote(); executor = nbray.Executor(max_workers=1)")
+    kernel.check("def read(*_): return config.STEPS, os.environ.get('RUN')")
+    kernel.check("executor.submit(read, gate.wait.remote()); futures = []")
+    kernel.check(
+        "for config.STEPS in 4, 5:\n  os.environ['RUN'] = str(config.STEPS); futures += [executor.submit(read)]"
+    )
+    kernel.check("config.STEPS = 6; del os.environ['RUN']; gate.open.remote();")
+    assert kernel.check("[future.result() for future in futures]") == "[(4, '4'), (5, '5')]"
+
+
+def test_each_item_of_a_map_has_the_settings_with_which_it_was_drawn(kernel):
+    kernel.check("def items():\n  for n in range(10):\n    config.STEPS = n // 3\n    yield n")
+    shown = kernel.check("nbray.map(lambda _: config.STEPS, items(), batch_size=2, progress=False)")
+    assert shown == str([n // 3 for n in range(10)])
+
+
+def test_the_calls_of_joblib_all_have_the_settings_with_which_it_began(kernel):
+    kernel.check("import joblib, nbray.util.joblib; nbray.util.joblib.register_nbray(); config.STEPS = -1")
+    calls = "joblib.delayed(lambda: config.STEPS)() for config.STEPS in range(20)"
+    shown = kernel.check(f"set(joblib.Parallel(2, backend='nbray')({calls}))")
+    assert "{-1}" in shown and shown.count("changed while joblib.Parallel ran") == 1
+
+
 @pytest.mark.parametrize(
     ("change", "expression"),
     [
