@@ -2,16 +2,19 @@
 
 import pickle
 import time
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
-from weakref import WeakSet
+from typing import Any, NamedTuple, cast
+from weakref import WeakSet, WeakValueDictionary
 
 import xxhash
+from msgspec.structs import replace
 
 from nbray.api.arguments import culprit, unpicklable
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef
-from nbray.wire.serialization import ATOMS, Binding, noting_refs, serialize
+from nbray.wire.records import Payload
+from nbray.wire.serialization import ATOMS, Binding, Ref, noting_refs, serialize
 
 WATCH_LIMIT = 16 << 10
 """A value up to this size is compared alone, which is quicker than pickling the function again."""
@@ -45,8 +48,27 @@ def _fingerprint(value: object) -> list[bytes] | None:
     return small
 
 
+@dataclass
+class _Body:
+    """A pickled function. A large one is stored once, however many surroundings it is sent with."""
+
+    digest: bytes
+    payload: Payload
+    kept: list[Ref]
+
+    def within(self, client: Client, surroundings: object) -> ObjectRef[Any]:
+        """A task's target, which holds the surroundings, the digest and the payload."""
+        key = self.digest + xxhash.xxh3_128_digest(pickle.dumps(surroundings, 5))
+        if (ref := client.exports.get(key)) is None:
+            outer, _kept = client.pack((surroundings, self.digest, self.payload))
+            outer = replace(outer, refs=(*outer.refs, *[kept.id for kept in self.kept]), kind=self.payload.kind)
+            ref = client.exports[key] = client.put((outer, ()))
+        return ref
+
+
 class _Exported(NamedTuple):
     ref: ObjectRef[Any]
+    body: _Body
     origin: int
     surroundings: object
     bindings: list[Binding]
@@ -78,14 +100,16 @@ class Export:
         last = self._last
         if last is None or last.ref.client is not client or last.origin != origin:
             return self._send(client, origin, surroundings, None)
-        if (last.surroundings is surroundings or last.surroundings == surroundings) and last.is_current():
-            return last.ref
-        return self._send(client, origin, surroundings, last)
+        if not last.is_current():
+            return self._send(client, origin, surroundings, last)
+        if last.surroundings is not surroundings and last.surroundings != surroundings:
+            last = self._last = last._replace(ref=last.body.within(client, surroundings), surroundings=surroundings)
+        return last.ref
 
     def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> ObjectRef[Any]:
         began = time.monotonic()
         try:
-            serialized = serialize((surroundings, self._value))
+            serialized = serialize(self._value)
         except Exception as error:  # pickling runs the user's code
             used = culprit(_used_by(self._value))
             raise unpicklable(f"{self._name}, because it uses {used}" if used else self._name, error) from None
@@ -93,16 +117,22 @@ class Export:
         for _, piece in serialized.pieces():
             digest.update(piece)
         cost = time.monotonic() - began
-        ref = client.exports.get(digest.digest())
-        if ref is None:
-            ref = client.exports[digest.digest()] = client.put(client.pack_serialized(serialized))
+        bodies = client.belongings.setdefault(_Body, WeakValueDictionary())
+        if (body := bodies.get(digest.digest())) is None:
+            payload, kept = packed = client.pack_serialized(serialized)
+            if payload.blob is not None:  # as an object, so that the tables show what takes the room
+                kept = [client.put(packed)]
+            body = bodies[digest.digest()] = _Body(digest.digest(), payload, cast(list[Ref], kept))
+        ref = body.within(client, surroundings)
         changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
         rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
         is_large = serialized.sizes[0] > MOST_PICKLED or sum(serialized.sizes) > MOST_HASHED
-        is_steady = is_large and last is not None and last.ref is ref and (last.waits == client.waits or rest > 0)
+        is_steady = is_large and last is not None and last.body is body and (last.waits == client.waits or rest > 0)
         trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_steady else _NEVER
-        self._last = _Exported(ref, origin, surroundings, serialized.bindings, fingerprints, client.waits, trusted)
+        self._last = _Exported(
+            ref, body, origin, surroundings, serialized.bindings, fingerprints, client.waits, trusted
+        )
         _sent.add(self)
         client.console.after_cell = _forget_stale
         return ref

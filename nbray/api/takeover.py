@@ -8,7 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nbray.api.places import MISSING, Place, pickled
 from nbray.client import context
@@ -19,7 +19,7 @@ LEADING_PATHS: list[str] = []
 
 
 class Taken(NamedTuple):
-    """Pickled ahead of a function, and entered as it is loaded, so before the function's imports."""
+    """Entered before a function is loaded, and so before its imports."""
 
     path: list[str]
     directory: str | None
@@ -29,9 +29,6 @@ class Taken(NamedTuple):
     """None for one that is deleted."""
     modules: list[str]
     """All the user's own, if anything is assigned."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, tuple(self)
 
 
 class _Written(NamedTuple):
@@ -49,11 +46,8 @@ _busy: list[None] = []
 """An item for each import or assignment that is under way. The last to end brings the modules up to date."""
 
 
-def _arrive(*fields: Any) -> Taken:
-    taken = Taken(*fields)
+def extend_path(taken: Taken) -> None:
     sys.path[:] = dict.fromkeys([*LEADING_PATHS, *taken.path, *sys.path])
-    enter(taken)
-    return taken
 
 
 def enter(taken: Taken) -> None:

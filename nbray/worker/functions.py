@@ -2,7 +2,9 @@
 
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from nbray.api import takeover
 from nbray.client.client import Client
@@ -10,12 +12,19 @@ from nbray.wire.records import ObjectId, Payload
 from nbray.worker.call import Call
 
 
+@dataclass
+class _Body:
+    function: Any
+
+
 class Functions:
     def __init__(self, client: Client) -> None:
         self.has_environment = False
         self._client = client
         self._pickled: dict[ObjectId, Payload] = {}
-        self._loaded: dict[ObjectId, tuple[takeover.Taken, Any]] = {}
+        self._loaded: dict[ObjectId, tuple[takeover.Taken, _Body]] = {}
+        self._bodies = WeakValueDictionary[bytes, _Body]()
+        """By digest. One function that comes in several surroundings is loaded once."""
         self._home, self._has_working_dir = os.getcwd(), False
 
     def define(self, function: ObjectId, payload: Payload | None) -> None:
@@ -31,8 +40,8 @@ class Functions:
         if self._client.ambient is not None and not self.has_environment and spec.options.needs.has_environment:
             self._build_environment(call)
         if spec.target not in self._loaded:
-            self._loaded[spec.target] = self._client.unpack(self._pickled[spec.target])
-        taken, function = self._loaded[spec.target]
+            self._loaded[spec.target] = self._load(self._pickled[spec.target])
+        taken, body = self._loaded[spec.target]
         takeover.enter(taken)
         directory = taken.directory
         try:
@@ -40,7 +49,15 @@ class Functions:
         except OSError:  # it has been deleted or is on another node, which the task may not mind
             with suppress(OSError):
                 os.chdir(self._home)
-        return function
+        return body.function
+
+    def _load(self, target: Payload) -> tuple[takeover.Taken, _Body]:
+        taken, digest, payload = self._client.unpack(target)
+        takeover.extend_path(taken)
+        if (body := self._bodies.get(digest)) is None:
+            takeover.enter(taken)
+            body = self._bodies[digest] = _Body(self._client.unpack(payload))
+        return taken, body
 
     def _build_environment(self, call: Call) -> None:
         from nbray.worker import environment
