@@ -16,13 +16,15 @@ from types import ModuleType
 from typing import Any
 
 from nbray.api.edits import own_file, own_modules
-from nbray.api.places import MISSING, Place, Step, step_into
+from nbray.api.places import MISSING, Place, Step, is_container, step_into
 
 Target = tuple[Step, ...]
 """A variable's name or, once imports are resolved, a package's; then the steps from there."""
 
 _ANY_ATTRIBUTE = "*"
 _CALL = None, None
+_IN_PLACE = "+="
+"""As a last step: it changes a container in place, and binds anything else anew."""
 _MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "sort", "update"}
 _MAGICS = {"run_cell_magic", "run_line_magic"}
 
@@ -58,6 +60,9 @@ class Assignments:
     def _read(self, source: str) -> None:
         for node in ast.walk(_parse(source)):
             match node:
+                case ast.AugAssign(changed) if start := _target(changed):
+                    self._targets.add((*start, _IN_PLACE))
+                    changed.ctx = ast.Load()  # the walk comes to it next, and must not take it for a binding
                 case ast.Import(aliases):
                     for alias in aliases:
                         path = tuple(alias.name.split("."))[: None if alias.asname else 1]
@@ -89,6 +94,8 @@ class Assignments:
         self._cells = len(cells)
         found = set(told)
         for name, *steps in filter(None, self._targets):
+            if steps == [_IN_PLACE]:  # Binding a variable anew changes no module.
+                steps = list(_CALL)
             found.update((*start, *steps) for start in self._imported.get(name, ()))
             for *path, _ in self._imported.get("*", ()):
                 if step_into(sys.modules.get(".".join(map(str, path))), name) is not MISSING:
@@ -104,6 +111,8 @@ def places(targets: Iterable[Target]) -> Iterator[Place]:
         while steps:
             step = steps.pop(0)
             inner = MISSING if step is None else step_into(owner, step)
+            if steps == [_IN_PLACE]:
+                steps = [None] if is_container(inner) else []
             if steps and type(inner) is ModuleType:
                 owner, module, taken = inner, inner.__name__, []
             elif steps and inner is not MISSING:
@@ -128,8 +137,10 @@ def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step
             yield (step,) if hasattr(owner, "__dict__") else ()
         elif not is_call:
             yield ()
-    elif type(owner) in (dict, list, set):
-        if step is None or not rest:
+    elif is_container(owner):
+        if type(owner) not in (dict, list):
+            yield (None,)
+        elif step is None or not rest:
             yield (step,)
     elif not is_call:
         yield ()

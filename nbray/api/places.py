@@ -3,11 +3,13 @@
 import enum
 import pickle
 import sys
+from collections import UserDict, deque
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 from nbray.api.exports import SmallFile
+from nbray.api.snapshots import ndarray
 
 MISSING = object()
 
@@ -17,11 +19,24 @@ Step = str | tuple[object] | None
 _PLAIN = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
 
 
+def _plain_kind(owner: object) -> type | None:
+    """The built-in container that can hold the contents of this one, if they can be replaced in place."""
+    cls = type(owner)
+    if issubclass(cls, dict | UserDict):
+        return dict
+    if issubclass(cls, list | deque):
+        return list
+    return set if issubclass(cls, set) else None
+
+
+def is_container(owner: object) -> bool:
+    return _plain_kind(owner) is not None or type(owner) is ndarray()
+
+
 def step_into(owner: Any, step: Step) -> object:
-    """Runs none of the user's code."""
     try:
         if step is None:
-            return owner.copy() if type(owner) in (dict, list, set) else MISSING
+            return kind(owner) if (kind := _plain_kind(owner)) else owner.copy() if is_container(owner) else MISSING
         if isinstance(step, str):
             return vars(owner)[step]
         return owner[step[0]] if type(owner) in (dict, list) else MISSING
@@ -48,9 +63,11 @@ class Place(NamedTuple):
         if value is MISSING:
             if step is not None and self.read() is not MISSING:
                 delattr(owner, step) if isinstance(step, str) else owner.pop(step[0])
+        elif step is None and type(owner) is ndarray():
+            owner[...] = value
         elif step is None:
             owner.clear()
-            owner.extend(value) if type(owner) is list else owner.update(value)
+            owner.extend(value) if _plain_kind(owner) is list else owner.update(value)
         elif isinstance(step, str):
             setattr(owner, step, value)
         else:

@@ -16,11 +16,12 @@ PARAMS, LIMITS, FEATURES, SEEN, TABLE = {"depth": 1}, {}, ["a"], [], {}
 DB = {"password": os.environ.get("DB_PASSWORD"), "timeout": 1}
 OPTIONS = types.SimpleNamespace(size=1, pid=os.getpid())
 FAST = MODE = object()
+NAMED, SIZES, TAGS = ['a'], {'x': 1}, {'a'}
 class Kind(enum.Enum): A, B = 1, 2
 """
 HELPERS = """
 import config
-from config import PARAMS
+from config import NAMED, PARAMS, SIZES, TAGS
 class Model:
     size = 1
 def rate(): return config.RATE
@@ -41,6 +42,7 @@ def folder(tmp_path_factory):
     (folder / "config.py").write_text(CONFIG)
     (folder / "helpers.py").write_text(HELPERS)
     (folder / "derived.py").write_text("import config\nDOUBLE = 2 * config.RATE")
+    (folder / "arrays.py").write_text("import numpy\nWEIGHTS = numpy.ones(3)\ntotal = WEIGHTS.sum")
     (folder / "heavy.py").write_text("SIZE = 1")
     return folder
 
@@ -113,6 +115,9 @@ def test_a_functions_globals_are_stored_and_loaded_once_for_all_settings(kernel)
         ("from config import PARAMS as P; P['depth'] = 2", "helpers.depth(), helpers.PARAMS is config.PARAMS"),
         ("from config import *; LIMITS['low'] = 2; key = 'high'; LIMITS[key] = 3", "config.LIMITS"),
         ("import config as c; c.FEATURES.append('b')", "config.FEATURES"),
+        ("config.NAMED += ['b']; config.SIZES |= {'x': 2}", "helpers.NAMED, helpers.SIZES"),
+        ("from config import TAGS; TAGS -= {'a'}", "helpers.TAGS"),
+        ("import arrays; arrays.WEIGHTS *= 2", "__import__('arrays').total()"),
         ("from helpers import Model; Model.size = 7", "helpers.Model().size"),
         ("config.OPTIONS.size = 3", "config.OPTIONS.size, config.OPTIONS.pid == os.getpid()"),
         ("%%capture\nsetattr(config, 'BY_NAME', 4)", "config.BY_NAME"),
