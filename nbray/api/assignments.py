@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from nbray.api.edits import own_file, own_modules
-from nbray.api.places import MISSING, Place, Step, is_container, step_into
+from nbray.api.places import MISSING, Place, Step, has_items, is_container, step_into
 
 Target = tuple[Step, ...]
 """A variable's name or, once imports are resolved, a package's; then the steps from there."""
@@ -25,7 +25,12 @@ _ANY_ATTRIBUTE = "*"
 _CALL = None, None
 _IN_PLACE = "+="
 """As a last step: it changes a container in place, and binds anything else anew."""
-_MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "setdefault", "sort", "update"}
+_MUTATORS = {
+    *("add", "append", "appendleft", "clear", "difference_update", "discard", "extend", "extendleft", "fill", "insert"),
+    *("intersection_update", "move_to_end", "pop", "popitem", "popleft", "remove", "reverse", "rotate", "setdefault"),
+    *("sort", "subtract", "symmetric_difference_update", "update"),
+}
+_DEEPEST = 8
 _MAGICS = {"run_cell_magic", "run_line_magic"}
 
 told: list[Target] = []
@@ -44,6 +49,44 @@ def _target(node: ast.expr) -> Target:
     return ()
 
 
+def _parameter(function: str, which: int | str | None) -> str:
+    return f"{function}({which})"
+
+
+def _bindings(node: ast.AST) -> Iterator[tuple[str, Target]]:
+    """The variables that it makes another name for something, as `grid = config.GRID` does."""
+    match node:
+        case ast.Assign(variables, value):
+            for variable in variables:
+                yield from _unpacked(variable, value)
+        case ast.AnnAssign(variable, _, ast.expr() as value) | ast.NamedExpr(variable, value):
+            yield from _unpacked(variable, value)
+        case ast.For(variable, ast.Tuple(values) | ast.List(values)):
+            for value in values:
+                yield from _unpacked(variable, value)
+        case ast.FunctionDef(function, parameters):
+            for at, parameter in enumerate([*parameters.posonlyargs, *parameters.args, *parameters.kwonlyargs]):
+                yield from ((parameter.arg, (_parameter(function, which),)) for which in (at, parameter.arg))
+        case ast.Call(ast.Name(function), values, keywords):
+            yield from ((_parameter(function, at), _target(value)) for at, value in enumerate(values))
+            yield from ((_parameter(function, keyword.arg), _target(keyword.value)) for keyword in keywords)
+
+
+def _unpacked(variable: ast.expr, value: ast.expr) -> Iterator[tuple[str, Target]]:
+    match variable, value:
+        case ast.Name(name), _:
+            yield name, _target(value)
+        case ast.Tuple(variables) | ast.List(variables), ast.Tuple(values) | ast.List(values):
+            for pair in zip(variables, values, strict=False):
+                yield from _unpacked(*pair)
+
+
+def _absolute(module: str | None, level: int, package: str | None) -> list[str]:
+    """The parts of the name in `from ..module import x`."""
+    parents = (package or "").split(".")
+    return [*(parents[: len(parents) + 1 - level] if level else ()), *(module.split(".") if module else ())]
+
+
 def _parse(source: str) -> ast.Module:
     with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
@@ -53,12 +96,17 @@ def _parse(source: str) -> ast.Module:
 class Assignments:
     def __init__(self) -> None:
         self._imported: dict[Step, set[Target]] = {}
+        self._aliases: dict[Step, set[Target]] = {}
+        """What each variable has been bound to, in any scope. A parameter goes through `_parameter`."""
         self._targets: set[Target] = set()
         self._file: str | None = None
         self._cells = 0
 
     def _read(self, source: str) -> None:
         for node in ast.walk(_parse(source)):
+            for name, bound in _bindings(node):
+                if bound:
+                    self._aliases.setdefault(name, set()).add(bound)
             match node:
                 case ast.AugAssign(changed) if start := _target(changed):
                     self._targets.add((*start, _IN_PLACE))
@@ -67,9 +115,9 @@ class Assignments:
                     for alias in aliases:
                         path = tuple(alias.name.split("."))[: None if alias.asname else 1]
                         self._imported.setdefault(alias.asname or path[0], set()).add(path)
-                case ast.ImportFrom(str(module), aliases):
+                case ast.ImportFrom(module, aliases, level):
                     for alias in aliases:
-                        path = (*module.split("."), alias.name)
+                        path = (*_absolute(module, level, vars(sys.modules["__main__"]).get("__package__")), alias.name)
                         self._imported.setdefault(alias.asname or alias.name, set()).add(path)
                 case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                     self._targets.add(_target(node))
@@ -92,15 +140,23 @@ class Assignments:
         for source in cells[self._cells if self._cells <= len(cells) else 0 :]:
             self._read(source)
         self._cells = len(cells)
-        found = set(told)
+        found, known = set(told), dict[Step, set[Target]]()
         for name, *steps in filter(None, self._targets):
             if steps == [_IN_PLACE]:  # Binding a variable anew changes no module.
                 steps = list(_CALL)
-            found.update((*start, *steps) for start in self._imported.get(name, ()))
+            found.update((*start, *steps) for start in self._meanings(name, known))
+        return sorted((target for target in found if target[0] in packages), key=repr)
+
+    def _meanings(self, name: Step, known: dict[Step, set[Target]]) -> set[Target]:
+        """What a variable may stand for, beginning with a package."""
+        if name not in known:
+            found = known[name] = set(self._imported.get(name, ()))
             for *path, _ in self._imported.get("*", ()):
                 if step_into(sys.modules.get(".".join(map(str, path))), name) is not MISSING:
-                    found.add((*path, name, *steps))
-        return sorted((target for target in found if target[0] in packages), key=repr)
+                    found.add((*path, name))
+            for other, *steps in sorted(self._aliases.get(name, ()), key=repr):
+                found |= {(*start, *steps) for start in self._meanings(other, known) if len(start) < _DEEPEST}
+        return known[name]
 
 
 def places(targets: Iterable[Target]) -> Iterator[Place]:
@@ -127,18 +183,20 @@ def places(targets: Iterable[Target]) -> Iterator[Place]:
 def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step, ...]]:
     """An empty one stands for the owner itself, which has changed in a way that no step can name."""
     is_call = (step, *rest)[-2:] == _CALL  # which, as in `log.add(...)`, may change nothing
-    if step == _ANY_ATTRIBUTE:
+    if step == _ANY_ATTRIBUTE and has_items(owner):
+        yield (None,)
+    elif step == _ANY_ATTRIBUTE:
         computed = _computed(file) if (file := own_file(owner)) else ()
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             if not (name.startswith("_") or name in computed or callable(value) or type(value) is ModuleType):
                 yield (name,)
     elif isinstance(step, str):
         if not rest:
-            yield (step,) if hasattr(owner, "__dict__") else ()
+            yield (step,)
         elif not is_call:
             yield ()
     elif is_container(owner):
-        if type(owner) not in (dict, list):
+        if not has_items(owner):
             yield (None,)
         elif step is None or not rest:
             yield (step,)

@@ -1,11 +1,12 @@
 """A place inside a module, and the small plain values that can be carried from there to another process."""
 
 import enum
+import operator
 import pickle
 import sys
 from collections import UserDict, deque
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from nbray.api.exports import SmallFile
@@ -29,6 +30,10 @@ def _plain_kind(owner: object) -> type | None:
     return set if issubclass(cls, set) else None
 
 
+def has_items(owner: object) -> bool:
+    return _plain_kind(owner) in (dict, list)
+
+
 def is_container(owner: object) -> bool:
     return _plain_kind(owner) is not None or type(owner) is ndarray()
 
@@ -37,10 +42,11 @@ def step_into(owner: Any, step: Step) -> object:
     try:
         if step is None:
             return kind(owner) if (kind := _plain_kind(owner)) else owner.copy() if is_container(owner) else MISSING
-        if isinstance(step, str):
-            return vars(owner)[step]
-        return owner[step[0]] if type(owner) in (dict, list) else MISSING
-    except (LookupError, TypeError):
+        if isinstance(step, str):  # An object may keep it in a slot, behind a property, or as an item.
+            return vars(owner)[step] if issubclass(type(owner), ModuleType | type) else getattr(owner, step)
+        kind = _plain_kind(owner)
+        return owner[step[0]] if kind is list or (kind is dict and step[0] in owner) else MISSING
+    except Exception:  # the object's own code
         return MISSING
 
 
@@ -62,7 +68,7 @@ class Place(NamedTuple):
         owner, step = self._owner(), self.steps[-1]
         if value is MISSING:
             if step is not None and self.read() is not MISSING:
-                delattr(owner, step) if isinstance(step, str) else owner.pop(step[0])
+                delattr(owner, step) if isinstance(step, str) else operator.delitem(owner, step[0])
         elif step is None and type(owner) is ndarray():
             owner[...] = value
         elif step is None:

@@ -9,7 +9,7 @@ from tests.kernels import Kernel
 from tests.servers import serve
 
 CONFIG = """
-import enum, os, types
+import collections, enum, os, types
 RATE = 1
 OLD, API_KEY, CACHE, TIMEOUT, PID, STEPS = 1, "none", None, 5, os.getpid(), 1
 PARAMS, LIMITS, FEATURES, SEEN, TABLE = {"depth": 1}, {}, ["a"], [], {}
@@ -17,6 +17,12 @@ DB = {"password": os.environ.get("DB_PASSWORD"), "timeout": 1}
 OPTIONS = types.SimpleNamespace(size=1, pid=os.getpid())
 FAST = MODE = object()
 NAMED, SIZES, TAGS = ['a'], {'x': 1}, {'a'}
+class Attributes(dict):
+    __getattr__, __setattr__ = dict.get, dict.__setitem__
+class Slots:
+    __slots__ = ("size",)
+CFG, SLOTS, ORDERED = Attributes(lr=1, inner=Attributes(lr=1)), Slots(), collections.OrderedDict(depth=1)
+GRID, FIRST, SECOND, PASSED = {"depth": 1}, [], [], {}
 class Kind(enum.Enum): A, B = 1, 2
 """
 HELPERS = """
@@ -118,6 +124,11 @@ def test_a_functions_globals_are_stored_and_loaded_once_for_all_settings(kernel)
         ("config.NAMED += ['b']; config.SIZES |= {'x': 2}", "helpers.NAMED, helpers.SIZES"),
         ("from config import TAGS; TAGS -= {'a'}", "helpers.TAGS"),
         ("import arrays; arrays.WEIGHTS *= 2", "__import__('arrays').total()"),
+        ("config.CFG.lr = 3; config.CFG.inner.lr = 4; config.SLOTS.size = 5", "config.CFG, config.SLOTS.size"),
+        ("config.ORDERED.update(depth=4)", "config.ORDERED"),
+        ("grid = config.GRID; same = grid; same['depth'] = 5", "config.GRID"),
+        ("for part in config.FIRST, config.SECOND: part.append(1)", "config.FIRST, config.SECOND"),
+        ("def tune(options): options['depth'] = 6\ntune(config.PASSED)", "config.PASSED"),
         ("from helpers import Model; Model.size = 7", "helpers.Model().size"),
         ("config.OPTIONS.size = 3", "config.OPTIONS.size, config.OPTIONS.pid == os.getpid()"),
         ("%%capture\nsetattr(config, 'BY_NAME', 4)", "config.BY_NAME"),
@@ -213,3 +224,18 @@ def test_a_scripts_overrides_reach_the_tasks_of_all_its_threads(folder):
         "main()\n" + "padding = [1, 2, 3]\n" * 3000
     )
     assert subprocess.check_output([sys.executable, script], text=True) == "{(6, True)}\n"
+
+
+def test_a_program_that_is_run_as_a_module_may_import_its_settings_relatively(tmp_path):
+    (package := tmp_path / "project").mkdir()
+    (package / "__init__.py").touch()
+    (package / "settings.py").write_text("RATE, PARAMS = 1, {}")
+    (package / "main.py").write_text(
+        "import nbray\nfrom . import settings\nfrom .settings import PARAMS\n"
+        "settings.RATE = PARAMS['depth'] = 3\n"
+        "nbray.init(num_cpus=1)\n"
+        "print(*nbray.get(nbray.remote(lambda: (settings.RATE, settings.PARAMS)).remote()))"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-m", "project.main"], text=True, cwd=tmp_path) == "3 {'depth': 3}\n"
+    )
