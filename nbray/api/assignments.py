@@ -17,6 +17,7 @@ from typing import Any
 
 from nbray.api.edits import own_file, own_modules
 from nbray.api.places import MISSING, Place, Step, has_items, is_container, step_into
+from nbray.wire.serialization import ATOMS
 
 Target = tuple[Step, ...]
 """A variable's name or, once imports are resolved, a package's; then the steps from there."""
@@ -66,7 +67,8 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, Target]]:
                 yield from _unpacked(variable, value)
         case ast.FunctionDef(function, parameters):
             for at, parameter in enumerate([*parameters.posonlyargs, *parameters.args, *parameters.kwonlyargs]):
-                yield from ((parameter.arg, (_parameter(function, which),)) for which in (at, parameter.arg))
+                for which in at, parameter.arg.rpartition(".")[2]:
+                    yield parameter.arg, (_parameter(function, which),)
         case ast.Call(ast.Name(function), values, keywords):
             yield from ((_parameter(function, at), _target(value)) for at, value in enumerate(values))
             yield from ((_parameter(function, keyword.arg), _target(keyword.value)) for keyword in keywords)
@@ -79,6 +81,25 @@ def _unpacked(variable: ast.expr, value: ast.expr) -> Iterator[tuple[str, Target
         case ast.Tuple(variables) | ast.List(variables), ast.Tuple(values) | ast.List(values):
             for pair in zip(variables, values, strict=False):
                 yield from _unpacked(*pair)
+
+
+def _set_locals_apart(function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    """Renames them, so that what one is bound to says nothing of its namesakes elsewhere."""
+    own, shared = set[str](), set[str]()
+    for node in (nodes := list(ast.walk(function))):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name):
+                own.add(name)
+            case ast.Global(names):
+                shared.update(names)
+            case ast.alias(name, asname):
+                shared.add(asname or name.partition(".")[0])
+    own -= shared
+    for node in nodes:
+        if type(node) is ast.Name and node.id in own:
+            node.id = f"{function.name}.{node.id}"
+        elif type(node) is ast.arg and node.arg in own:
+            node.arg = f"{function.name}.{node.arg}"
 
 
 def _absolute(module: str | None, level: int, package: str | None) -> list[str]:
@@ -97,13 +118,15 @@ class Assignments:
     def __init__(self) -> None:
         self._imported: dict[Step, set[Target]] = {}
         self._aliases: dict[Step, set[Target]] = {}
-        """What each variable has been bound to, in any scope. A parameter goes through `_parameter`."""
+        """What each variable has been bound to. A parameter goes through `_parameter`."""
         self._targets: set[Target] = set()
         self._file: str | None = None
         self._cells = 0
 
     def _read(self, source: str) -> None:
         for node in ast.walk(_parse(source)):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                _set_locals_apart(node)
             for name, bound in _bindings(node):
                 if bound:
                     self._aliases.setdefault(name, set()).add(bound)
@@ -200,7 +223,7 @@ def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step
             yield (None,)
         elif step is None or not rest:
             yield (step,)
-    elif not is_call:
+    elif not is_call and type(owner) not in ATOMS:
         yield ()
 
 

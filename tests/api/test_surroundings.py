@@ -22,6 +22,7 @@ class Attributes(dict):
 class Slots:
     __slots__ = ("size",)
 CFG, SLOTS, ORDERED = Attributes(lr=1, inner=Attributes(lr=1)), Slots(), collections.OrderedDict(depth=1)
+PROCESS = [os.getpid()]
 GRID, FIRST, SECOND, PASSED = {"depth": 1}, [], [], {}
 class Kind(enum.Enum): A, B = 1, 2
 """
@@ -163,6 +164,11 @@ def test_changes_reach_the_tasks_of_a_remote_cell(kernel):
 def test_what_the_caller_has_not_assigned_stays_the_workers_own(kernel):
     kernel.check("def never(): config.MODE = None")
     assert kernel.check("run(lambda: (config.PID == os.getpid(), config.MODE is config.FAST))").endswith("(True, True)")
+
+
+def test_a_parameter_that_is_given_a_modules_value_says_nothing_of_its_namesakes(kernel):
+    kernel.check("def show(x): return len(x)\nshow(config.PROCESS); x, at = [0], 0; x[at] = 1")
+    assert kernel.check("run(lambda: config.PROCESS == [os.getpid()])").endswith("True")
 
 
 def test_a_task_can_keep_a_cache_in_a_module(kernel):
