@@ -14,8 +14,14 @@ from nbray.api.snapshots import ndarray
 
 MISSING = object()
 
+WITHHELD: object = NotImplemented
+"""In a dictionary, it stands for a secret, of which the worker keeps its own. It is plain, and keeps its identity."""
+
 Step = str | tuple[object] | None
 """An attribute's name, an item's key in a tuple, or None for all that is in the container."""
+
+DEEPEST = 10
+"""How far containers are looked into for secrets."""
 
 _PLAIN = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
 
@@ -89,6 +95,18 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         steps = (f".{step}" if isinstance(step, str) else f"[{step[0]!r}]" for step in self.steps if step is not None)
         return self.module + "".join(steps)
+
+
+def completed(value: Any, own: object, depth: int = DEEPEST) -> object:
+    """Puts this process's own items, in place, where the caller has withheld its."""
+    for key, item in list(value.items()) if depth and isinstance(value, dict) else ():
+        if item is not WITHHELD:
+            completed(item, step_into(own, (key,)), depth - 1)
+        elif (kept := step_into(own, (key,))) is MISSING:
+            del value[key]
+        else:
+            value[key] = kept
+    return value
 
 
 class _PlainPickler(pickle.Pickler):

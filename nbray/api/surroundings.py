@@ -3,15 +3,17 @@
 import os
 import sys
 import threading
+from collections import deque
+from copy import copy
 from typing import Any
 
 from nbray.api import assignments, takeover
 from nbray.api.edits import own_modules
-from nbray.api.places import MISSING, Place, pickled
+from nbray.api.places import DEEPEST, MISSING, WITHHELD, Place, pickled
 from nbray.api.takeover import Taken
 from nbray.client import context
 from nbray.client.client import Client
-from nbray.client.process import MACHINE, SECRET, working_directory
+from nbray.client.process import MACHINE, is_secret, working_directory
 from nbray.wire.records import Needs
 
 _THREAD_COUNTS = ("_NUM_THREADS", "_MAXIMUM_THREADS")
@@ -77,7 +79,7 @@ class Surroundings:
         start, now = self._client.environ, dict(os.environ)
         changed = [name for name in sorted(start | now) if start.get(name) != now.get(name)]
         changed = [name for name in changed if not MACHINE.fullmatch(name) and not name.endswith(_THREAD_COUNTS)]
-        secrets = [name for name in changed if self._guarded and name in now and SECRET.search(name)]
+        secrets = [name for name in changed if self._guarded and name in now and is_secret(name, now[name])]
         self._secrets = [name for name in secrets if name not in self._told]
         return {name: now.get(name) for name in changed if name not in secrets}
 
@@ -101,19 +103,29 @@ class Surroundings:
             elif (data := pickled(value)) is None:
                 self._too_much[place] = id(value)
                 self._withhold(str(place), "only small plain values follow from a module. Pass it as an argument.")
-            elif self._guarded and _holds_secret(str(place).removeprefix(place.module), value):
-                self._withhold(str(place), "it looks like a secret. Pass it as an argument.")
-            else:
-                assigned[place] = data
+            elif (public := self._without_secrets(place, value) if self._guarded else value) is not WITHHELD:
+                assigned[place] = data if public is value else pickled(public)
         return {place: data for place, data in assigned.items() if assigned.keys().isdisjoint(place.wholes())}
 
+    def _without_secrets(self, place: Place, value: Any) -> object:
+        """A dictionary loses only those items, so that the settings beside them follow."""
+        if not _holds_secret(str(place).removeprefix(place.module), value):
+            return value
+        if isinstance(value, dict) and len(place.steps) < DEEPEST:
+            public = copy(value)
+            for key, item in value.items():
+                public[key] = self._without_secrets(Place(place.module, (*place.steps, (key,))), item)
+            return public
+        self._withhold(str(place), "it looks like a secret. Pass it as an argument.")
+        return WITHHELD
 
-def _holds_secret(name: str, value: object, depth: int = 10) -> bool:
+
+def _holds_secret(name: str, value: object, depth: int = DEEPEST) -> bool:
     if isinstance(value, dict):
         return depth > 0 and any(_holds_secret(f"{name} {key}", item, depth - 1) for key, item in value.items())
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return depth > 0 and any(_holds_secret(name, item, depth - 1) for item in value)
-    return isinstance(value, str | bytes) and SECRET.search(name) is not None
+    return isinstance(value, str | bytes) and is_secret(name, value)
 
 
 def surroundings_of(client: Client) -> Surroundings:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from nbray.api.places import MISSING, Place, pickled
+from nbray.api.places import MISSING, Place, completed, pickled
 from nbray.client import context
 from nbray.client.imports import around_import
 
@@ -35,6 +35,8 @@ class _Written(NamedTuple):
     data: bytes | None
     replaced: object
     is_set: bool
+    state: bytes | None = None
+    """The place, pickled, once it was written."""
 
 
 current = NOTHING = Taken([], None, {}, {}, [])
@@ -68,7 +70,7 @@ def enter(taken: Taken) -> None:
 def _undo_what_tasks_changed() -> None:
     """Except where the caller has None, zero or an empty container, which is how a worker's own cache begins."""
     for place, written in reversed(list(_written.items())):
-        if written.is_set and pickled(place.read()) != written.data:
+        if written.is_set and pickled(place.read()) != written.state:
             _undo(place)
 
 
@@ -87,7 +89,7 @@ def _as_the_files_have_it() -> Iterator[None]:
     """Or what a module computes on import would depend on what this worker has run before."""
     if not _busy:
         for place, written in reversed(list(_written.items())):
-            if pickled(place.read()) == written.data:  # and not a cache that a task has filled
+            if pickled(place.read()) == written.state:  # and not a cache that a task has filled
                 _undo(place)
     _busy.append(None)
     try:
@@ -120,7 +122,8 @@ def _assign() -> None:
 def _write(place: Place, data: bytes | None) -> None:
     _written[place] = written = _Written(data, place.read(), False)
     try:
-        place.write(value := MISSING if data is None else pickle.loads(data))
-        _written[place] = written._replace(is_set=data is not None and (hasattr(value, "shape") or bool(value)))
+        place.write(value := MISSING if data is None else completed(pickle.loads(data), written.replaced))
+        is_set = data is not None and (hasattr(value, "shape") or bool(value))
+        _written[place] = written._replace(is_set=is_set, state=pickled(place.read()))
     except Exception as error:  # this machine has another version of the module, or lacks numpy
         print(f"nbray: the caller's {place} could not be set in this worker: {error!r}", file=sys.stderr)

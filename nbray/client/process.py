@@ -9,8 +9,25 @@ MACHINE = re.compile(
 )
 """The environment variables that describe the machine, and never follow."""
 
-SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+SECRET = re.compile(
+    r"KEY|TOKEN(?!I[SZ])|SECRET|PASS(WORD|WD|PHRASE)|CREDENTIAL|AUTHORI[SZ]ATION|COOKIE"
+    r"|(?<![A-Z])(PASS|PWD|AUTH)(?![A-Z])",
+    re.IGNORECASE,
+)
 """A setting with one of these in its name goes to a separate server only when the user names it."""
+
+_SECRET_TEXT = re.compile(
+    r"://[^/\s:]*:[^/\s]+@|^(Bearer|Basic) [\w.~+/=-]+$|PRIVATE KEY-----"
+    r"|(^|[?&;\s])(\w*(password|secret|token|(api|access|account)_?key)|pwd|sig)=[^&;\s]",
+    re.IGNORECASE,
+)
+"""A URL or a connection string with a password, the value of an Authorization header, or a private key."""
+
+
+def is_secret(name: str, value: str | bytes) -> bool:
+    """Whether a variable or a setting looks like one, by its name or by its text."""
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    return bool(SECRET.search(name) or _SECRET_TEXT.search(text))
 
 
 def inherited_environment() -> dict[str, str]:

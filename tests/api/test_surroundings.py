@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from nbray.client.process import is_secret
 from tests.kernels import Kernel
 from tests.servers import serve
 
@@ -22,6 +23,7 @@ class Attributes(dict):
 class Slots:
     __slots__ = ("size",)
 CFG, SLOTS, ORDERED = Attributes(lr=1, inner=Attributes(lr=1)), Slots(), collections.OrderedDict(depth=1)
+CLIENT = {"tokenizer": "bert", "lr": 1, "headers": {"Authorization": "own"}}
 PROCESS = [os.getpid()]
 GRID, FIRST, SECOND, PASSED = {"depth": 1}, [], [], {}
 class Kind(enum.Enum): A, B = 1, 2
@@ -200,13 +202,42 @@ def test_a_runtime_env_and_the_machines_settings_win(kernel):
 def test_secrets_go_only_to_a_private_server(kernel):
     kernel.check("config.API_KEY = os.environ['MY_TOKEN'] = 'hidden'; config.LOGIN = {'password': 'hidden'}")
     kernel.check("vars(config)['DB']['password'] = 'own'; config.DB['timeout'] = 5")
-    read = "run(lambda: (config.API_KEY, os.environ.get('MY_TOKEN'), hasattr(config, 'LOGIN'), *config.DB.values()))"
+    read = "run(lambda: (config.API_KEY, os.environ.get('MY_TOKEN'), bool(config.LOGIN), *config.DB.values()))"
     notes = kernel.check(read)
     if kernel.is_private:
         assert notes == "('hidden', 'hidden', True, None, 5)"
     else:
-        assert all(f"{name} is not sent" in notes for name in ("MY_TOKEN", "config.API_KEY", "config.LOGIN"))
+        assert all(
+            f"{name} is not sent" in notes for name in ("MY_TOKEN", "config.API_KEY", "config.LOGIN['password']")
+        )
         assert kernel.check(read) == "('none', None, False, None, 5)"
+
+
+def test_the_settings_beside_a_secret_follow_and_the_worker_keeps_its_own_secret(kernel):
+    kernel.check("config.CLIENT.update(tokenizer='gpt', lr=5, headers={'Authorization': 'mine', 'Accept': 'csv'})")
+    kernel.check("os.environ.update(DB_PASS='mine', DATABASE_URL='postgres://user:mine@db/x')")
+    shown = kernel.check("run(lambda: (config.CLIENT, os.environ.get('DB_PASS'), os.environ.get('DATABASE_URL')))")
+    if kernel.is_private:
+        assert shown.count("mine") == 3
+    else:
+        assert "mine" not in shown and "config.CLIENT['headers']['Authorization'] is not sent" in shown
+        shown = kernel.check("print(run(lambda: config.CLIENT))")
+        assert shown == str({"tokenizer": "gpt", "lr": 5, "headers": {"Authorization": "own", "Accept": "csv"}})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        *[(name, "x", True) for name in ("APIKEY", "HF_TOKEN", "client_secret", "PGPASSWORD", "TOKENIZER_API_KEY")],
+        *[(name, "x", True) for name in ("DB_PASS", "MYSQL_PWD", "['Authorization']", "BASIC_AUTH", "CREDENTIALS")],
+        *[("URL", text, True) for text in ("redis://:pw@host", "https://a/b?api_key=1", "host=a password=b")],
+        ("HEADER", b"Bearer abc.def", True),
+        *[(name, "x", False) for name in ("TOKENIZERS_PARALLELISM", "N_PASSES", "AUTHOR", "BYPASS")],
+        *[("URL", text, False) for text in ("http://host:80/a@b", "ssh://me@host:22", "Basic training run")],
+    ],
+)
+def test_a_secret_is_known_by_its_name_or_its_text(name, value, expected):
+    assert is_secret(name, value) is expected
 
 
 def test_a_value_that_is_not_small_and_plain_is_named_once_and_stops_no_task(kernel):
