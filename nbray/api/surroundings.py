@@ -13,7 +13,7 @@ from nbray.api.places import DEEPEST, MISSING, WITHHELD, Place, pickled
 from nbray.api.takeover import Taken
 from nbray.client import context
 from nbray.client.client import Client
-from nbray.client.process import MACHINE, is_secret, working_directory
+from nbray.client.process import MACHINE, is_library_path, is_secret, working_directory
 from nbray.wire.records import Needs
 
 _THREAD_COUNTS = ("_NUM_THREADS", "_MAXIMUM_THREADS")
@@ -79,6 +79,7 @@ class Surroundings:
         start, now = self._client.environ, dict(os.environ)
         changed = [name for name in sorted(start | now) if start.get(name) != now.get(name)]
         changed = [name for name in changed if not MACHINE.fullmatch(name) and not name.endswith(_THREAD_COUNTS)]
+        changed = [name for name in changed if self._private or not is_library_path(now.get(name, ""))]
         secrets = [name for name in changed if self._guarded and name in now and is_secret(name, now[name])]
         self._secrets = [name for name in secrets if name not in self._told]
         return {name: now.get(name) for name in changed if name not in secrets}

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 MACHINE = re.compile(
     r"(PATH|HOME|USER|PWD|OLDPWD|TMPDIR|TERM|CLICOLOR.*|FORCE_COLOR|(GIT_)?PAGER|MPLBACKEND|PYTHON(PATH|HOME)|VIRTUAL_ENV"
@@ -22,6 +23,19 @@ _SECRET_TEXT = re.compile(
     re.IGNORECASE,
 )
 """A URL or a connection string with a password, the value of an Authorization header, or a private key."""
+
+
+_LIBRARY_FOLDER = re.compile(r"(site|dist)-packages([/\\]|$)|[/\\](torchinductor_|matplotlib-)[^/\\]*([/\\]|$)")
+_SHARED_PREFIXES = ("/", "/usr", "/usr/local")
+
+
+def is_library_path(value: str) -> bool:
+    """Whether it lies in this Python's installation, or in a scratch folder that a library has named for itself.
+
+    Libraries put such paths in the environment as they are imported, and on another machine must find their own.
+    """
+    prefixes = tuple(prefix + os.sep for prefix in (sys.prefix, sys.base_prefix) if prefix not in _SHARED_PREFIXES)
+    return os.path.isabs(value) and bool(value.startswith(prefixes) or _LIBRARY_FOLDER.search(value))
 
 
 def is_secret(name: str, value: str | bytes) -> bool:

@@ -199,6 +199,15 @@ def test_a_runtime_env_and_the_machines_settings_win(kernel):
     assert kernel.check("nbray.get(read.remote('OMP_NUM_THREADS'))") == "'1'"
 
 
+def test_the_paths_that_libraries_set_for_this_machine_go_only_to_a_private_server(kernel):
+    kernel.check("paths = {'TORCHINDUCTOR_CACHE_DIR': '/var/folders/T/torchinductor_me', 'DATA': '/mnt/data'}")
+    kernel.check("paths['PROJ_LIB'] = sys.prefix + '/share/proj'; os.environ.update(paths)")
+    followed = kernel.check(
+        "print(*run(lambda: sorted(name for name in paths if os.environ.get(name) == paths[name])))"
+    )
+    assert followed == ("DATA PROJ_LIB TORCHINDUCTOR_CACHE_DIR" if kernel.is_private else "DATA")
+
+
 def test_secrets_go_only_to_a_private_server(kernel):
     kernel.check("config.API_KEY = os.environ['MY_TOKEN'] = 'hidden'; config.LOGIN = {'password': 'hidden'}")
     kernel.check("vars(config)['DB']['password'] = 'own'; config.DB['timeout'] = 5")
