@@ -8,9 +8,10 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from typing import NamedTuple
 
-from nbray.api.places import MISSING, Place, completed, pickled
+from nbray.api.places import MISSING, Place, completed, is_container, pickled
 from nbray.client import context
 from nbray.client.imports import around_import
 
@@ -31,10 +32,24 @@ class Taken(NamedTuple):
     """All the user's own, if anything is assigned."""
 
 
+class _Role(Enum):
+    CACHE = auto()
+    """The caller has None or an empty container there, which is how a worker's own cache begins."""
+    FLAG = auto()
+    """False, zero or an empty string."""
+    SETTING = auto()
+
+
+def _role(value: object) -> _Role:
+    if hasattr(value, "shape") or (value is not MISSING and value):
+        return _Role.SETTING
+    return _Role.CACHE if value is None or value is MISSING or is_container(value) else _Role.FLAG
+
+
 class _Written(NamedTuple):
     data: bytes | None
     replaced: object
-    is_set: bool
+    role: _Role = _Role.CACHE
     state: bytes | None = None
     """The place, pickled, once it was written."""
 
@@ -68,9 +83,15 @@ def enter(taken: Taken) -> None:
 
 
 def _undo_what_tasks_changed() -> None:
-    """Except where the caller has None, zero or an empty container, which is how a worker's own cache begins."""
-    for place, written in reversed(list(_written.items())):
-        if written.is_set and pickled(place.read()) != written.state:
+    """Except in a cache. That goes only with a flag or a count of its module, which may say that it is filled."""
+    changed = [
+        (place, written)
+        for place, written in list(_written.items())
+        if written.role is not _Role.CACHE and pickled(place.read()) != written.state
+    ]
+    flagged = {place.module for place, written in changed if written.role is _Role.FLAG}
+    for place in reversed(list(_written)) if changed else ():
+        if place.module in flagged or place in dict(changed):
             _undo(place)
 
 
@@ -120,10 +141,9 @@ def _assign() -> None:
 
 
 def _write(place: Place, data: bytes | None) -> None:
-    _written[place] = written = _Written(data, place.read(), False)
+    _written[place] = written = _Written(data, place.read())
     try:
         place.write(value := MISSING if data is None else completed(pickle.loads(data), written.replaced))
-        is_set = data is not None and (hasattr(value, "shape") or bool(value))
-        _written[place] = written._replace(is_set=is_set, state=pickled(place.read()))
+        _written[place] = written._replace(role=_role(value), state=pickled(place.read()))
     except Exception as error:  # this machine has another version of the module, or lacks numpy
         print(f"nbray: the caller's {place} could not be set in this worker: {error!r}", file=sys.stderr)

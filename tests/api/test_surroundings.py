@@ -52,6 +52,7 @@ def folder(tmp_path_factory):
     (folder / "helpers.py").write_text(HELPERS)
     (folder / "derived.py").write_text("import config\nDOUBLE = 2 * config.RATE")
     (folder / "arrays.py").write_text("import numpy\nWEIGHTS = numpy.ones(3)\ntotal = WEIGHTS.sum")
+    (folder / "flags.py").write_text("ON, ROWS = False, []")
     (folder / "heavy.py").write_text("SIZE = 1")
     return folder
 
@@ -185,6 +186,13 @@ def test_what_a_task_does_to_a_setting_does_not_reach_the_next(kernel):
     kernel.check("config.RATE, config.NAMES = 2, ['a']")
     kernel.check("def trial():\n  config.RATE += 1; config.NAMES.append('b')\n  return config.RATE, len(config.NAMES)")
     assert kernel.check("trial = nbray.remote(trial); {nbray.get(trial.remote()) for _ in range(3)}") == "{(3, 2)}"
+
+
+@pytest.mark.parametrize("off", ["False", "0.0", "''"])
+def test_a_setting_that_a_task_turns_on_is_off_for_the_next(kernel, off):
+    kernel.check(f"import flags; flags.ON = {off}")
+    kernel.check("def trial():\n  if not flags.ON: flags.ON = True; flags.ROWS.append(1); return len(flags.ROWS)")
+    assert kernel.check("trial = nbray.remote(trial); {nbray.get(trial.remote()) for _ in range(4)}") == "{1}"
 
 
 def test_a_module_that_a_task_does_not_use_is_not_imported(kernel):
