@@ -7,20 +7,19 @@ its device, its caches. Those, and whatever a module's own functions do, stay ea
 import ast
 import linecache
 import sys
-import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from functools import cache
 from types import ModuleType
 from typing import Any
 
 from nbray.api.edits import own_file, own_modules
 from nbray.api.places import MISSING, Place, Step, has_items, is_container, step_into
+from nbray.api.sources import Target, imported_by, parse, source_of, target_of
 from nbray.wire.serialization import ATOMS
 
-Target = tuple[Step, ...]
-"""A variable's name or, once imports are resolved, a package's; then the steps from there."""
+__all__ = ["Assignments", "Target", "places", "told"]
+
+_Position = tuple[int, int, int]
+"""The number of a source, a line and a column."""
 
 _ANY_ATTRIBUTE = "*"
 _CALL = None, None
@@ -36,18 +35,6 @@ _MAGICS = {"run_cell_magic", "run_line_magic"}
 
 told: list[Target] = []
 """In a process that runs the notebook's cells without having its history: what the kernel has found."""
-
-
-def _target(node: ast.expr) -> Target:
-    """Empty unless it begins with a name."""
-    match node:
-        case ast.Name(name):
-            return (name,)
-        case ast.Attribute(value, name) if start := _target(value):
-            return (*start, name)
-        case ast.Subscript(value, key) if start := _target(value):
-            return (*start, (key.value,) if isinstance(key, ast.Constant) else None)
-    return ()
 
 
 def _parameter(function: str, which: int | str | None) -> str:
@@ -70,14 +57,14 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, Target]]:
                 for which in at, parameter.arg.rpartition(".")[2]:
                     yield parameter.arg, (_parameter(function, which),)
         case ast.Call(ast.Name(function), values, keywords):
-            yield from ((_parameter(function, at), _target(value)) for at, value in enumerate(values))
-            yield from ((_parameter(function, keyword.arg), _target(keyword.value)) for keyword in keywords)
+            yield from ((_parameter(function, at), target_of(value)) for at, value in enumerate(values))
+            yield from ((_parameter(function, keyword.arg), target_of(keyword.value)) for keyword in keywords)
 
 
 def _unpacked(variable: ast.expr, value: ast.expr) -> Iterator[tuple[str, Target]]:
     match variable, value:
         case ast.Name(name), _:
-            yield name, _target(value)
+            yield name, target_of(value)
         case ast.Tuple(variables) | ast.List(variables), ast.Tuple(values) | ast.List(values):
             for pair in zip(variables, values, strict=False):
                 yield from _unpacked(*pair)
@@ -102,52 +89,46 @@ def _set_locals_apart(function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
             node.arg = f"{function.name}.{node.arg}"
 
 
-def _absolute(module: str | None, level: int, package: str | None) -> list[str]:
-    """The parts of the name in `from ..module import x`."""
-    parents = (package or "").split(".")
-    return [*(parents[: len(parents) + 1 - level] if level else ()), *(module.split(".") if module else ())]
-
-
-def _parse(source: str) -> ast.Module:
-    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-        return ast.parse(source)
-    return ast.Module([], [])
-
-
 class Assignments:
     def __init__(self) -> None:
         self._imported: dict[Step, set[Target]] = {}
         self._aliases: dict[Step, set[Target]] = {}
         """What each variable has been bound to. A parameter goes through `_parameter`."""
-        self._targets: set[Target] = set()
+        self._targets: dict[Target, _Position] = {}
+        self._loads: dict[str, _Position] = {}
+        self._found: dict[Target, _Position] = {}
+        """These three have the position of the first statement for each."""
+        self._sources = 0
         self._file: str | None = None
         self._cells = 0
 
     def _read(self, source: str) -> None:
-        for node in ast.walk(_parse(source)):
+        def add(target: Target) -> None:
+            self._targets[target] = min(position, self._targets.get(target, position))
+
+        number = self._sources = self._sources + 1
+        package = vars(sys.modules["__main__"]).get("__package__")
+        for node in ast.walk(parse(source)):
+            position = number, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+            for name, path, loaded in imported_by(node, package):
+                self._imported.setdefault(name, set()).add(path)
+                for module in map(".".join, (loaded, loaded[:-1])):
+                    self._loads[module] = min(position, self._loads.get(module, position))
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 _set_locals_apart(node)
             for name, bound in _bindings(node):
                 if bound:
                     self._aliases.setdefault(name, set()).add(bound)
             match node:
-                case ast.AugAssign(changed) if start := _target(changed):
-                    self._targets.add((*start, _IN_PLACE))
+                case ast.AugAssign(changed) if start := target_of(changed):
+                    add((*start, _IN_PLACE))
                     changed.ctx = ast.Load()  # the walk comes to it next, and must not take it for a binding
-                case ast.Import(aliases):
-                    for alias in aliases:
-                        path = tuple(alias.name.split("."))[: None if alias.asname else 1]
-                        self._imported.setdefault(alias.asname or path[0], set()).add(path)
-                case ast.ImportFrom(module, aliases, level):
-                    for alias in aliases:
-                        path = (*_absolute(module, level, vars(sys.modules["__main__"]).get("__package__")), alias.name)
-                        self._imported.setdefault(alias.asname or alias.name, set()).add(path)
                 case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
-                    self._targets.add(_target(node))
-                case ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_]) if start := _target(owner):
-                    self._targets.add((*start, str(name.value) if isinstance(name, ast.Constant) else _ANY_ATTRIBUTE))
-                case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS and (start := _target(owner)):
-                    self._targets.add((*start, *_CALL))
+                    add(target_of(node))
+                case ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_]) if start := target_of(owner):
+                    add((*start, str(name.value) if isinstance(name, ast.Constant) else _ANY_ATTRIBUTE))
+                case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS and (start := target_of(owner)):
+                    add((*start, *_CALL))
                 case ast.Call(ast.Attribute(_, method), [*_, ast.Constant(str(body))]) if method in _MAGICS:
                     self._read(body)
 
@@ -163,12 +144,21 @@ class Assignments:
         for source in cells[self._cells if self._cells <= len(cells) else 0 :]:
             self._read(source)
         self._cells = len(cells)
-        found, known = set(told), dict[Step, set[Target]]()
-        for name, *steps in filter(None, self._targets):
+        found, known = dict[Target, _Position](), dict[Step, set[Target]]()
+        for target in sorted(filter(None, self._targets), key=self._targets.__getitem__, reverse=True):
+            name, *steps = target
             if steps == [_IN_PLACE]:  # Binding a variable anew changes no module.
                 steps = list(_CALL)
-            found.update((*start, *steps) for start in self._meanings(name, known))
-        return sorted((target for target in found if target[0] in packages), key=repr)
+            found |= {(*start, *steps): self._targets[target] for start in self._meanings(name, known)}
+        self._found = {target: position for target, position in found.items() if target[0] in packages}
+        return sorted({*self._found, *(target for target in told if target[0] in packages)}, key=repr)
+
+    def came_before(self, place: Place, module: str) -> bool:
+        """Whether a statement that changes the place stands before the module's import, as far as `find` has read."""
+        positions = [position for target, position in self._found.items() if place in places([target])]
+        earlier = {name for name, position in self._loads.items() if positions and position < min(positions)}
+        names = list(sys.modules)  # in the order in which their imports ended
+        return bool(positions) and module in names and earlier.isdisjoint(names[names.index(module) :])
 
     def _meanings(self, name: Step, known: dict[Step, set[Target]]) -> set[Target]:
         """What a variable may stand for, beginning with a package."""
@@ -209,7 +199,7 @@ def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step
     if step == _ANY_ATTRIBUTE and has_items(owner):
         yield (None,)
     elif step == _ANY_ATTRIBUTE:
-        computed = _computed(file) if (file := own_file(owner)) else ()
+        computed = source_of(owner).computed if own_file(owner) else ()
         for name, value in list(getattr(owner, "__dict__", {}).items()):
             if not (name.startswith("_") or name in computed or callable(value) or type(value) is ModuleType):
                 yield (name,)
@@ -225,17 +215,3 @@ def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step
             yield (step,)
     elif not is_call and type(owner) not in ATOMS:
         yield ()
-
-
-@cache
-def _computed(file: str) -> frozenset[str]:
-    """The names that a module binds to anything but one literal. They may rightly differ between machines."""
-    tree = _parse("".join(linecache.getlines(file)))
-    stores = Counter(node.id for node in ast.walk(tree) if type(node) is ast.Name and type(node.ctx) is ast.Store)
-    for statement in tree.body:
-        match statement:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                with suppress(ValueError, TypeError):
-                    ast.literal_eval(value)
-                    stores[name] -= 1
-    return frozenset(+stores)

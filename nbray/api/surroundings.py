@@ -4,13 +4,15 @@ import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Iterable
 from copy import copy
 from typing import Any
 
 from nbray.api import assignments, takeover
 from nbray.api.edits import own_modules
+from nbray.api.importers import Importers, importers_of
 from nbray.api.places import DEEPEST, MISSING, WITHHELD, Place, pickled
-from nbray.api.takeover import Taken
+from nbray.api.takeover import Taken, Values
 from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.process import MACHINE, is_library_path, is_secret, working_directory
@@ -36,6 +38,9 @@ class Surroundings:
         self._assignments = assignments.Assignments()
         self._targets: list[assignments.Target] = []
         self._modules: list[str] = []
+        self._importers = Importers({}, {})
+        self._places: set[Place] | None = None
+        """Those for which the importers were found."""
         self._too_much: dict[Place, int] = {}
         """With the id of each value, which is not looked at again until the next cell."""
         self._lock = threading.RLock()
@@ -49,7 +54,7 @@ class Surroundings:
         if moment != self._moment:
             path = [os.path.abspath(entry) for entry in sys.path if self._private and (entry or directory)]
             with self._lock:
-                self._bare, self._environ, self._moment = Taken(path, directory, {}, {}, []), None, moment
+                self._bare, self._environ, self._moment = Taken(path, directory, {}, {}, [], {}), None, moment
         return self._bare
 
     def everything(self, origin: int, needs: Needs) -> Taken:
@@ -61,8 +66,11 @@ class Surroundings:
         given = takeover.current  # which a task passes on to its own tasks
         if not (self._targets or given.assigned):
             return self._whole
-        assigned = given.assigned | self._assigned()
-        taken = self._whole._replace(assigned=assigned, modules=given.modules + self._modules)
+        assigned = self._assigned(assignments.places(self._targets))
+        seen = self._follow_imports(assigned)
+        taken = self._whole._replace(
+            assigned=given.assigned | assigned, modules=given.modules + self._modules, seen=seen | given.seen
+        )
         if taken != (last := self._last):  # Calls that wait in a queue share one.
             last = self._last = taken
         return last
@@ -71,6 +79,7 @@ class Surroundings:
         with self._lock:
             environ = dict(_environ._data)
             self._targets, self._too_much = self._assignments.find(), {}
+            self._places = None
             self._modules = sorted(own_modules()) if self._targets else []
             self._whole, self._environ = self._bare._replace(variables=self._variables()), environ
 
@@ -94,9 +103,32 @@ class Surroundings:
             self._told.add(name)
             self._client.console.notice(f"{name} is not sent with tasks: {reason}")
 
-    def _assigned(self) -> dict[Place, bytes | None]:
-        assigned: dict[Place, bytes | None] = {}
-        for place in assignments.places(self._targets):
+    def _follow_imports(self, assigned: Values) -> dict[str, Values]:
+        """Adds the copies that other modules have made of these settings. Returns what those saw on import."""
+        if assigned.keys() != self._places:
+            self._importers, self._places = importers_of(assigned), set(assigned)
+            self._mention_readers()
+        copies, readers = self._importers
+        seen: dict[str, Values] = {module: {} for module in readers}
+        for variable, data in self._assigned(copies).items() if copies else ():
+            assigned[variable] = data
+            if variable.module in seen:
+                seen[variable.module][copies[variable]] = data
+        return seen
+
+    def _mention_readers(self) -> None:
+        for module, settings in self._importers.readers.items():
+            for place in sorted(settings, key=str):
+                if (topic := f"{place} {module}") not in self._told and self._assignments.came_before(place, module):
+                    self._told.add(topic)
+                    self._client.console.notice(
+                        f"The module {module} reads {place} as it is imported, and in tasks that sees the value in "
+                        f"{place.module}'s file, not the one assigned here. Read it inside a function."
+                    )
+
+    def _assigned(self, places: Iterable[Place]) -> Values:
+        assigned: Values = {}
+        for place in places:
             if place in self._too_much and (place.steps[-1] is None or self._too_much[place] == id(place.read())):
                 continue
             if (value := place.read()) is MISSING:
@@ -104,7 +136,9 @@ class Surroundings:
             elif (data := pickled(value)) is None:
                 self._too_much[place] = id(value)
                 self._withhold(str(place), "only small plain values follow from a module. Pass it as an argument.")
-            elif (public := self._without_secrets(place, value) if self._guarded else value) is not WITHHELD:
+            elif not self._guarded:
+                assigned[place] = data
+            elif (public := self._without_secrets(self._importers.original(place), value)) is not WITHHELD:
                 assigned[place] = data if public is value else pickled(public)
         return {place: data for place, data in assigned.items() if assigned.keys().isdisjoint(place.wholes())}
 

@@ -6,9 +6,12 @@ Tasks that were submitted before and after a change can reach one worker in any 
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
+from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 from nbray.api.places import MISSING, Place, completed, is_container, pickled
@@ -19,6 +22,10 @@ LEADING_PATHS: list[str] = []
 """The folders of the worker's runtime_env, which stay first on `sys.path`."""
 
 
+Values = dict[Place, bytes | None]
+"""Pickled, or None for one that is deleted."""
+
+
 class Taken(NamedTuple):
     """Entered before a function is loaded, and so before its imports."""
 
@@ -26,10 +33,11 @@ class Taken(NamedTuple):
     directory: str | None
     variables: dict[str, str | None]
     """None for one that is unset."""
-    assigned: dict[Place, bytes | None]
-    """None for one that is deleted."""
+    assigned: Values
     modules: list[str]
     """All the user's own, if anything is assigned."""
+    seen: dict[str, Values]
+    """The modules that compute from settings on import, with what the caller's are known to have seen of them."""
 
 
 class _Role(Enum):
@@ -54,13 +62,13 @@ class _Written(NamedTuple):
     """The place, pickled, once it was written."""
 
 
-current = NOTHING = Taken([], None, {}, {}, [])
+current = NOTHING = Taken([], None, {}, {}, [], {})
 
 _own_variables: dict[str, str | None] = {}
 _written: dict[Place, _Written] = {}
 _awaited: set[str] = set()
-_busy: list[None] = []
-"""An item for each import or assignment that is under way. The last to end brings the modules up to date."""
+_loading: dict[str, Values | None] = {}
+"""The imports that are under way, with the settings that each must see, or None if it leaves them as they are."""
 
 
 def extend_path(taken: Taken) -> None:
@@ -77,7 +85,7 @@ def enter(taken: Taken) -> None:
         _set_variables(before.variables, taken.variables)
         for module in set(taken.modules) - _awaited - sys.modules.keys():
             _awaited.add(module)
-            around_import(module, _as_the_files_have_it)
+            around_import(module, partial(_importing, module))
     if taken.assigned or _written:
         _assign()
 
@@ -105,20 +113,29 @@ def _set_variables(before: dict[str, str | None], wanted: dict[str, str | None])
             os.environ[name] = value
 
 
+def import_readers() -> None:
+    """Before an actor's calls overlap: these imports change the settings for a while, which its threads share."""
+    for module in current.seen:
+        with suppress(Exception):  # the module's own code; whatever needs it will meet the error again
+            import_module(module)
+
+
 @contextmanager
-def _as_the_files_have_it() -> Iterator[None]:
-    """Or what a module computes on import would depend on what this worker has run before."""
-    if not _busy:
-        for place, written in reversed(list(_written.items())):
-            if pickled(place.read()) == written.state:  # and not a cache that a task has filled
-                _undo(place)
-    _busy.append(None)
+def _importing(module: str) -> Iterator[None]:
+    """It sees the files' settings, or those that it saw in the caller, and so never what this worker has run before.
+
+    Beside other threads, that is only for a module that is known to depend on it.
+    """
+    for place in [place for place in list(_written) if place.module == module]:  # by a try that failed
+        _written.pop(place, None)
+    is_alone = all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate())
+    _loading[module] = current.seen.get(module, {} if is_alone else None)
     try:
+        _assign()
         yield
     finally:
-        _busy.pop()
-        if not _busy:
-            _assign()
+        _loading.pop(module, None)
+        _assign()
 
 
 def _undo(place: Place) -> None:
@@ -127,23 +144,28 @@ def _undo(place: Place) -> None:
 
 
 def _assign() -> None:
-    wanted = current.assigned
+    for_imports = [values for values in list(_loading.values()) if values is not None]
+    wanted = for_imports[-1] if for_imports else current.assigned
     for place, written in reversed(list(_written.items())):
-        if wanted.get(place, MISSING) != written.data:
+        if wanted.get(place, MISSING) != written.data and not (for_imports and _is_filled(place, written)):
             _undo(place)
-    _busy.append(None)
-    try:  # loading an enum's member can import another place's module
-        while due := [place for place in wanted if place not in _written and place.module in sys.modules]:
-            for place in due:
-                _write(place, wanted[place])
-    finally:
-        _busy.pop()
+    for place, data in wanted.items():
+        if place not in _written and place.module in sys.modules and place.module not in _loading:
+            _write(place, data)
+
+
+def _is_filled(place: Place, written: _Written) -> bool:
+    """Whether a task has put something of its own there, which an import must not take away."""
+    return pickled(place.read()) != written.state
 
 
 def _write(place: Place, data: bytes | None) -> None:
-    _written[place] = written = _Written(data, place.read())
     try:
-        place.write(value := MISSING if data is None else completed(pickle.loads(data), written.replaced))
-        _written[place] = written._replace(role=_role(value), state=pickled(place.read()))
+        value = MISSING if data is None else pickle.loads(data)
+        written = _Written(data, place.read())
+        if _written.setdefault(place, written) is written:  # Loading an enum's member can import, and so assign.
+            place.write(completed(value, written.replaced))
+            _written[place] = written._replace(role=_role(value), state=pickled(place.read()))
     except Exception as error:  # this machine has another version of the module, or lacks numpy
+        _written.setdefault(place, _Written(data, place.read()))
         print(f"nbray: the caller's {place} could not be set in this worker: {error!r}", file=sys.stderr)

@@ -49,6 +49,8 @@ class Functions:
         except OSError:  # it has been deleted or is on another node, which the task may not mind
             with suppress(OSError):
                 os.chdir(self._home)
+        if (actor := call.run.actor) is not None and actor.max_concurrency > 1:
+            takeover.import_readers()
         return body.function
 
     def _load(self, target: Payload) -> tuple[takeover.Taken, _Body]:

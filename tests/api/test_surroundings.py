@@ -24,6 +24,7 @@ class Slots:
     __slots__ = ("size",)
 CFG, SLOTS, ORDERED = Attributes(lr=1, inner=Attributes(lr=1)), Slots(), collections.OrderedDict(depth=1)
 CLIENT = {"tokenizer": "bert", "lr": 1, "headers": {"Authorization": "own"}}
+TOKENS = {}
 PROCESS = [os.getpid()]
 GRID, FIRST, SECOND, PASSED = {"depth": 1}, [], [], {}
 class Kind(enum.Enum): A, B = 1, 2
@@ -60,7 +61,9 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module", params=["local", "grpc"])
 def kernel(request, folder):
     with Kernel(cwd=folder) as kernel:
-        kernel.check("import os, sys, nbray, config, helpers\nrun = lambda f: nbray.get(nbray.remote(f).remote())")
+        kernel.check(
+            "import os, sys, nbray, config, helpers, derived\nrun = lambda f: nbray.get(nbray.remote(f).remote())"
+        )
         kernel.is_private = request.param == "local"
         if kernel.is_private:
             kernel.check("nbray.init(num_cpus=1);")
@@ -136,12 +139,55 @@ def test_a_functions_globals_are_stored_and_loaded_once_for_all_settings(kernel)
         ("from helpers import Model; Model.size = 7", "helpers.Model().size"),
         ("config.OPTIONS.size = 3", "config.OPTIONS.size, config.OPTIONS.pid == os.getpid()"),
         ("%%capture\nsetattr(config, 'BY_NAME', 4)", "config.BY_NAME"),
-        ("import derived; config.RATE = 30", "__import__('derived').DOUBLE == 60, helpers.rate()"),
     ],
 )
 def test_a_task_sees_a_change_as_the_caller_does(kernel, change, expression):
     kernel.check(change)
     assert kernel.check(f"run(lambda: ({expression}))") == kernel.check(expression)
+
+
+def test_a_module_has_the_settings_that_it_was_imported_with(kernel, folder):
+    (folder / "base.py").write_text("SIZE = 1")
+    for name in "before", "after":
+        (folder / f"{name}.py").write_text(
+            "from base import SIZE as N\nDOUBLE = 2 * N\ndef size(n=N): return n, N, DOUBLE"
+        )
+    (folder / "starred.py").write_text("from after import *")
+    kernel.check("import importlib; importlib.invalidate_caches()")
+    kernel.check("import base, before; base.SIZE = 3; import after, starred; base.SIZE = 4")
+    shown = kernel.check("run(lambda: (before.size(), after.size(), starred.N, base.SIZE))")
+    assert shown == "((1, 1, 2), (3, 3, 6), 3, 4)"
+
+
+def test_a_note_names_a_module_that_may_have_computed_from_an_assigned_setting(kernel, folder):
+    (folder / "knobs.py").write_text("SIZE = 1")
+    for name in "sooner", "later":
+        (folder / f"{name}.py").write_text("import knobs\nDOUBLE = 2 * knobs.SIZE")
+    (folder / "outer.py").write_text("import sooner")
+    kernel.check("import importlib; importlib.invalidate_caches()")
+    assert (
+        kernel.check("import knobs, outer; knobs.SIZE = 3; run(lambda: (outer.sooner.DOUBLE, knobs.SIZE))") == "(2, 3)"
+    )
+    shown = kernel.check("import later; run(lambda: 1), run(lambda: 1)")
+    assert shown.count("later reads knobs.SIZE as it is imported") == 1 and "sooner" not in shown
+
+
+@pytest.mark.parametrize("line", ["from shared import SIZE", "DOUBLE = 2 * shared.SIZE"])
+def test_an_import_on_one_thread_of_an_actor_leaves_the_settings_for_the_others(kernel, folder, line):
+    (folder / "shared.py").write_text("SIZE = 1\ndef meanwhile(): pass")
+    name = f"slow_{line.split()[0]}"
+    (folder / f"{name}.py").write_text(f"import shared\n{line}\nshared.meanwhile()")
+    kernel.check(f"import importlib; importlib.invalidate_caches(); import shared, {name}; shared.SIZE = 3")
+    kernel.check(
+        "class Loader:\n"
+        "  def load(self, name):\n"
+        "    from concurrent.futures import ThreadPoolExecutor\n"
+        "    sizes = {shared.SIZE}\n"
+        "    vars(shared)['meanwhile'] = lambda: sizes.add(ThreadPoolExecutor().submit(lambda: shared.SIZE).result())\n"
+        "    return getattr(__import__(name), 'DOUBLE', 2), sizes\n"
+    )
+    shown = kernel.check(f"nbray.get(nbray.remote(max_concurrency=2)(Loader).remote().load.remote({name!r}))")
+    assert shown.endswith("(2, {3})")
 
 
 def test_changes_reach_actors_nested_tasks_the_adapters_and_imports_inside_a_function(kernel):
@@ -177,7 +223,7 @@ def test_a_parameter_that_is_given_a_modules_value_says_nothing_of_its_namesakes
 def test_a_task_can_keep_a_cache_in_a_module(kernel):
     work = "config.CACHE = (config.CACHE or 0) + 1; config.SEEN.append(0); __import__(module)"
     kernel.check(f"def count(module):\n  {work}\n  return config.CACHE, len(config.SEEN), config.TIMEOUT")
-    kernel.check("import derived; count = nbray.remote(count).options(runtime_env={'env_vars': {'ALONE': '1'}})")
+    kernel.check("count = nbray.remote(count).options(runtime_env={'env_vars': {'ALONE': '1'}})")
     assert kernel.check("nbray.get(count.remote('os'))") == "(1, 1, 5)"
     assert kernel.check("config.TIMEOUT = None; nbray.get(count.remote('derived'))") == "(2, 2, None)"
 
@@ -228,6 +274,12 @@ def test_secrets_go_only_to_a_private_server(kernel):
             f"{name} is not sent" in notes for name in ("MY_TOKEN", "config.API_KEY", "config.LOGIN['password']")
         )
         assert kernel.check(read) == "('none', None, False, None, 5)"
+
+
+def test_a_secret_stays_one_when_a_module_imports_it_under_another_name(kernel, folder):
+    (folder / "renamed.py").write_text("from config import TOKENS as T")
+    kernel.check("import importlib; importlib.invalidate_caches(); config.TOKENS = {'a': 'hidden'}; import renamed")
+    assert ("hidden" in kernel.check("run(lambda: renamed.T)")) == kernel.is_private
 
 
 def test_the_settings_beside_a_secret_follow_and_the_worker_keeps_its_own_secret(kernel):
