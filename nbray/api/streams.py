@@ -1,20 +1,35 @@
 """Random streams for work that runs side by side. Each is distinct, and follows from the caller's seed."""
 
+import dis
+import gc
 import pickle
 import random
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from functools import lru_cache, partial
+from importlib import import_module
+from types import BuiltinMethodType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 from cloudpickle.cloudpickle import _extract_code_globals
 from xxhash import xxh3_128_intdigest
 
 from nbray.api.edits import is_own_path, own_file
+from nbray.wire.serialization import ATOMS
 
 Salt = tuple[int, ...]
+
+_CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_WRAPPERS = {partial, MethodType, BuiltinMethodType, CellType, staticmethod, classmethod, property}
+_OPAQUE = {CodeType, FrameType}
+
+_MOST_ITEMS, _MOST_OBJECTS = 1000, 20_000
+"""A longer container is taken for data, and so is any that is met after this many objects."""
+
+_LIBRARY_DEPTH = 3
+"""Enough for a pipeline's estimator or a frozen distribution, and too little to wander through the process."""
 
 
 def _seed(state: Any, salt: Salt) -> int:
@@ -60,51 +75,146 @@ def branch(generator: Any, salt: Salt) -> None:
         _set(generator, _seed(_draw(generator), salt))
 
 
-def captured(*functions: object) -> list[Any]:
-    """The generators that the user's functions find in their globals or closures, themselves or through others.
+class _Search:
+    """Finds the generators that some code can reach. Every worker would begin with a copy of each, and draw alike.
 
-    Every worker would otherwise begin with a copy of each, and draw the same numbers.
+    It asks the garbage collector what an object refers to, so no kind of holder is special, and no user's code runs.
     """
-    todo, seen = list(functions), dict[int, object]()
-    while todo:
-        if id(value := todo.pop()) not in seen:
-            seen[id(value)] = value
-            if type(value) is partial:
-                todo += [value.func, *value.args, *value.keywords.values()]
-            elif type(value) is MethodType:
-                todo.append(value.__func__)
-            elif type(value) is FunctionType and is_own_path(value.__code__.co_filename):
-                todo += _variables(value)
-    return [value for value in seen.values() if _core(value) is not None]
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.generators: list[Any] = []
+        self.imported: list[str] = []
+        """The user's modules that are imported inside a function, and so may not be loaded in a worker."""
+        self._modules: list[ModuleType] = []
+        self._names: dict[str, None] = {}
+        """All that the code names, since a module may be passed on before it is looked into."""
+        self._seen: dict[int, object] = {}
+        self._todo = deque[tuple[object, int]]((root, 0) for root in roots)
+        while self._todo:
+            while self._todo:
+                self._visit(*self._todo.popleft())
+            for members in map(vars, self._modules):
+                self._add((members[name] for name in self._names if name in members), 0)
+
+    def _add(self, values: Iterable[object], depth: int) -> None:
+        self._todo += [(value, depth) for value in values if type(value) not in ATOMS and id(value) not in self._seen]
+
+    def _visit(self, value: Any, depth: int) -> None:
+        """`depth` counts the libraries' objects in a row that have led here."""
+        if id(value) in self._seen:
+            return
+        self._seen[id(value)], cls = value, type(value)
+        if _core(value) is not None:
+            self.generators.append(value)
+        elif cls is FunctionType:
+            self._visit_function(value, depth)
+        elif issubclass(cls, ModuleType):
+            self._modules += [value] if _is_own_module(value) else []
+        elif issubclass(cls, type):
+            if _is_own_class(value):
+                self._add([*vars(value).values(), *value.__bases__], 0)
+        elif issubclass(cls, _CONTAINERS):
+            items = gc.get_referents(value) if len(self._seen) < _MOST_OBJECTS and _is_short(value) else ()
+            if not (cls in (list, tuple) and len(items) > 1 and all(_core(item) is not None for item in items)):
+                self._add(items, depth)  # unless the user has made a stream for each item already
+        elif cls in _WRAPPERS:
+            self._add(gc.get_referents(value), depth)
+        elif "__globals__" in vars(cls):  # compiled, and the collector would give all its globals
+            self._add([getattr(value, "__self__", None)], depth)
+        elif _is_own_class(cls):
+            self._add([cls, *gc.get_referents(value)], 0)
+        elif depth < _LIBRARY_DEPTH and cls not in _OPAQUE and not str(cls.__module__).startswith("nbray.client."):
+            self._add(gc.get_referents(value), depth + 1)
+
+    def _visit_function(self, function: FunctionType, depth: int) -> None:
+        """A library's may wrap one of the user's."""
+        self._add([*(function.__closure__ or ()), *vars(function).values()], depth)
+        if is_own_path(function.__code__.co_filename) and not function.__code__.co_filename.startswith("<frozen"):
+            names, imports = _names(function.__code__)
+            self._names |= names
+            lazy = [name for name in _absolute(imports, function) if _is_own_module(sys.modules.get(name))]
+            self.imported += [name for name in lazy if name not in self.imported]
+            self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], 0)
+            self._add(map(function.__globals__.get, _extract_code_globals(function.__code__)), 0)
+            self._add(map(sys.modules.get, lazy), 0)
 
 
-def _variables(function: FunctionType) -> Iterator[object]:
-    values = [function.__globals__.get(name) for name in _extract_code_globals(function.__code__)]
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):  # it is empty
-            values.append(cell.cell_contents)
-    for value in [*values, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]:
-        if type(value) is ModuleType and own_file(value):
-            yield from map(vars(value).get, _names(function.__code__))
-        else:
-            yield value
+def _is_short(container: Any) -> bool:
+    base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
+    return bool(base.__len__(container) <= _MOST_ITEMS)
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _is_own_module(module: object) -> bool:
+    """A package without an `__init__.py` has no file."""
+    return type(module) is ModuleType and bool(own_file(module) or _is_bare_package(module))
+
+
+def _is_bare_package(module: ModuleType) -> bool:
+    return vars(module).get("__file__") is None and "__path__" in vars(module)
+
+
+def _is_own_class(cls: type) -> bool:
+    """One that has come by value may name a module that is not here."""
+    name = str(cls.__module__)
+    return name == "__main__" or name not in sys.modules or own_file(sys.modules[name]) is not None
+
+
+@lru_cache(1024)
+def _names(code: CodeType) -> tuple[dict[str, None], list[str]]:
+    """The attributes and variables that it names, and the modules that it may import."""
+    names, imports, module = dict.fromkeys(code.co_names), list[str](), ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            imports += [(module := instruction.argval), module.partition(".")[0]]
+        elif instruction.opname == "IMPORT_FROM":
+            imports.append(f"{module}.{instruction.argval}".lstrip("."))
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            yield from _names(constant)
+            names |= _names(constant)[0]
+            imports += _names(constant)[1]
+    return names, imports
 
 
-def take_seed(function: object) -> int | None:
+def _absolute(imports: list[str], function: FunctionType) -> Iterator[str]:
+    """Each may be relative to the function's package, or to one above it."""
+    parents = str(function.__globals__.get("__package__") or "").split(".") if imports else []
+    for name in imports:
+        yield from (".".join(filter(None, [*parents[:length], name])) for length in range(len(parents) + 1))
+
+
+class Seed(NamedTuple):
+    number: int
+    imported: list[str]
+
+
+def load(imported: Iterable[str]) -> None:
+    """In a worker: a module's generators can be found only once it is there."""
+    for name in imported:
+        with suppress(Exception):  # the module's own code; the function meets the error if it does import it
+            import_module(name)
+
+
+def captured(*functions: object, imported: Iterable[str] = ()) -> list[Any]:
+    """In a worker: the generators that these can reach."""
+    load(imported)
+    return _Search(functions).generators
+
+
+def imported_by(*functions: object) -> list[str]:
+    """In the caller, for `load`. Empty if they reach no generator."""
+    search = _Search(functions)
+    return search.imported if search.generators else []
+
+
+def take_seed(function: object) -> Seed | None:
     """In the caller, for `reseed`. The generators move on, so that the next call gets another. None if it has none."""
-    if not (generators := captured(function)):
+    search = _Search([function])
+    if not search.generators:
         return None
-    seed = _seed(list(map(_draw, generators)), ())
-    for generator in generators:
+    number = _seed(list(map(_draw, search.generators)), ())
+    for generator in search.generators:
         branch(generator, ())
-    return seed
+    return Seed(number, search.imported)
 
 
 def reseed(generators: list[Any], *salt: int) -> None:

@@ -32,6 +32,8 @@ class Subscription(NamedTuple):
     consumer_index: int
     left: list[int]
     """Holds the time of the last epoch that was left, so that the next iteration gets a later one."""
+    imported: list[str]
+    """The modules in which the pipeline may find a random generator, and that it imports only as it runs."""
 
 
 class _Feed:
@@ -74,7 +76,7 @@ class _Feed:
         return before if since is None else before + monotonic() - since
 
     def open(self) -> None:
-        request, _, index, left = self._subscription
+        request, _, index, left, _ = self._subscription
         try:
             joined = api.get(self._dispatcher.join.remote(self._id, request, index, left[0]))
         except RayActorError:  # it was idle, and exited just now
@@ -104,8 +106,8 @@ class _Feed:
 
     def _start_workers(self, ids: list[int]) -> None:
         if ids:
-            request, pipeline, _, _ = self._subscription
-            arguments = pipeline, request.num_consumers, request.prefetch // (4 * request.num_workers)
+            request, pipeline, _, _, imported = self._subscription
+            arguments = pipeline, request.num_consumers, request.prefetch // (4 * request.num_workers), imported
             tasks = {id: self._produce.remote(self._dispatcher, id, *arguments) for id in ids}
             self._dispatcher.started.remote(self._id, tasks).future()
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 from nbray import api
-from nbray.api import options
+from nbray.api import options, streams
 from nbray.data.consumer import Epoch, Subscription
 from nbray.data.fingerprint import fingerprint
 from nbray.data.messages import Mode, Request
@@ -58,7 +58,7 @@ class DistributedDataset(Generic[T]):
             num_consumers=self._consumers,
             prefetch=default_prefetch if self._prefetch is None else self._prefetch,
         )
-        return Epoch(Subscription(request, stored, self._index, self._left))
+        return Epoch(Subscription(request, stored, self._index, self._left, streams.imported_by(*pipeline.functions)))
 
     def to_torch(self) -> "IterableDataset[Any]":
         """The same elements as a torch IterableDataset, with arrays as tensors."""

@@ -20,6 +20,11 @@ class Pipeline:
     source: Source
     stages: tuple[Stage, ...] = ()
 
+    @property
+    def functions(self) -> list[object]:
+        """The user's."""
+        return [getattr(part, name, None) for part in (self.source, *self.stages) for name in ("function", "collate")]
+
     def then(self, *stages: Stage) -> "Pipeline":
         return replace(self, stages=(*self.stages, *stages))
 

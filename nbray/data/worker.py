@@ -34,7 +34,15 @@ def in_rounds(pipeline: Pipeline, consumers: int | None) -> Pipeline:
     return pipeline.then(Map(Encoder(may_borrow=False).encode), Batch(consumers, False, list))
 
 
-def produce(dispatcher: ActorHandle[Any], id: int, pipeline: Pipeline, consumers: int | None, parcel_size: int) -> None:
+def produce(
+    dispatcher: ActorHandle[Any],
+    id: int,
+    pipeline: Pipeline,
+    consumers: int | None,
+    parcel_size: int,
+    imported: list[str],
+) -> None:
+    streams.load(imported)
     with suppress(_Dismissed):
         _Producer(dispatcher, id, pipeline, consumers, min(parcel_size, BORROW_FROM)).run()
 
@@ -44,8 +52,7 @@ def _seed_generators(pipeline: Pipeline, split: Split) -> None:
     seeds = random.Random(f"{split.seed}/{split.repetition}/{split.number}")
     plain, for_numpy, for_torch = (seeds.getrandbits(bits) for bits in (64, 32, 63))
     random.seed(plain)
-    functions = [getattr(part, "function", None) for part in (pipeline.source, *pipeline.stages)]
-    streams.reseed(streams.captured(*functions), seeds.getrandbits(64))
+    streams.reseed(streams.captured(*pipeline.functions), seeds.getrandbits(64))
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(for_numpy)
     if torch := sys.modules.get("torch"):

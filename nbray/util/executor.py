@@ -52,9 +52,9 @@ class _Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
-def _call(function: Callable[..., R], seed: int | None, /, *args: Any, **kwargs: Any) -> R:
+def _call(function: Callable[..., R], seed: streams.Seed | None, /, *args: Any, **kwargs: Any) -> R:
     if seed is not None:
-        streams.reseed(streams.captured(function), seed)
+        streams.reseed(streams.captured(function, imported=seed.imported), seed.number)
     return function(*args, **kwargs)
 
 
@@ -91,13 +91,16 @@ class Executor(concurrent.futures.Executor):
         except TypeError as error:  # as in other executors
             future.set_exception(error)
             return future
-        task, seed = self._task.options(**given)._within(), streams.take_seed(function)
+        task, seed = self._task.options(**given)._within(), self._seed_for(function)
         with self._changed:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
             self._queue.append(_Call(future, client, task, (function, seed, *args), kwargs))
         self._advance()
         return future
+
+    def _seed_for(self, function: object) -> streams.Seed | None:
+        return streams.take_seed(function)
 
     def map(
         self,

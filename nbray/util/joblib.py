@@ -103,6 +103,11 @@ class _Batch:
         return self._batch()
 
 
+class _Executor(Executor):
+    def _seed_for(self, function: object) -> None:
+        """A batch holds its arguments too, and estimators rely on a copy of their `random_state`, as with loky."""
+
+
 class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     default_n_jobs = -1
     supports_timeout = True
@@ -135,7 +140,7 @@ class NbrayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc
 
     def _open(self) -> Executor:
         if self._executor is None:
-            self._executor = Executor(self._n_jobs, **self._options)
+            self._executor = _Executor(self._n_jobs, **self._options)
         return self._executor
 
     def _mention_a_change(self, executor: Executor) -> None:

@@ -41,13 +41,14 @@ class _Batch(NamedTuple):
 
 
 def _run(
-    function: Callable[..., Any], spread: bool, cut_off: float, seed: int | None, start: int, items: list[Any]
+    function: Callable[..., Any], spread: bool, cut_off: float, seed: streams.Seed | None, start: int, items: list[Any]
 ) -> tuple[list[Any], float]:
     began, clock = time.monotonic(), time.monotonic
     if api.ObjectRef in set(builtins.map(type, chain.from_iterable(items) if spread else items)):
         items = [tuple(builtins.map(_value, item)) if spread else _value(item) for item in items]
     if seed is not None:
-        function = partial(_call_in_stream, function, streams.captured(function), seed, count(start))
+        generators = streams.captured(function, imported=seed.imported)
+        function = partial(_call_in_stream, function, generators, seed.number, count(start))
     results: list[Any] = []
     append, deadline = results.append, began + cut_off
     try:
