@@ -125,8 +125,8 @@ class Assignments:
                     changed.ctx = ast.Load()  # the walk comes to it next, and must not take it for a binding
                 case ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del()):
                     add(target_of(node))
-                case ast.Call(ast.Name("setattr" | "delattr"), [owner, name, *_]) if start := target_of(owner):
-                    add((*start, str(name.value) if isinstance(name, ast.Constant) else _ANY_ATTRIBUTE))
+                case ast.Call(ast.Name("setattr" | "delattr"), [owner, attribute, *_]) if start := target_of(owner):
+                    add((*start, str(attribute.value) if isinstance(attribute, ast.Constant) else _ANY_ATTRIBUTE))
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS and (start := target_of(owner)):
                     add((*start, *_CALL))
                 case ast.Call(ast.Attribute(_, method), [*_, ast.Constant(str(body))]) if method in _MAGICS:

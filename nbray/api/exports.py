@@ -117,7 +117,7 @@ class Export:
         for _, piece in serialized.pieces():
             digest.update(piece)
         cost = time.monotonic() - began
-        bodies = client.belongings.setdefault(_Body, WeakValueDictionary())
+        bodies: WeakValueDictionary[bytes, _Body] = client.belongings.setdefault(_Body, WeakValueDictionary())
         if (body := bodies.get(digest.digest())) is None:
             payload, kept = packed = client.pack_serialized(serialized)
             if payload.blob is not None:  # as an object, so that the tables show what takes the room
