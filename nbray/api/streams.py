@@ -22,6 +22,7 @@ from nbray.wire.serialization import ATOMS
 Salt = tuple[int, ...]
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_DATA = ATOMS | {dict, list, tuple, set, frozenset}
 _WRAPPERS = {partial, MethodType, BuiltinMethodType, CellType, staticmethod, classmethod, property}
 _OPAQUE = {CodeType, FrameType}
 
@@ -114,9 +115,10 @@ class _Search:
             if _is_own_class(value):
                 self._add([*vars(value).values(), *value.__bases__], 0)
         elif issubclass(cls, _CONTAINERS):
-            items = gc.get_referents(value) if len(self._seen) < _MOST_OBJECTS and _is_short(value) else ()
-            if not (cls in (list, tuple) and len(items) > 1 and all(_core(item) is not None for item in items)):
-                self._add(items, depth)  # unless the user has made a stream for each item already
+            items = gc.get_referents(value) if len(self._seen) < _MOST_OBJECTS and _is_short(value) else []
+            is_one_each = cls in (list, tuple) and len(items) > 1 and all(_core(item) is not None for item in items)
+            if not (is_one_each or _is_data(items)):  # With a generator for each item, the user has made the streams.
+                self._add(items, depth)
         elif cls in _WRAPPERS:
             self._add(gc.get_referents(value), depth)
         elif "__globals__" in vars(cls):  # compiled, and the collector would give all its globals
@@ -142,6 +144,19 @@ class _Search:
 def _is_short(container: Any) -> bool:
     base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
     return bool(base.__len__(container) <= _MOST_ITEMS)
+
+
+def _is_data(items: list[Any]) -> bool:
+    """Whether they are plain all the way down, as a table's rows are. It is much quicker than a visit to each."""
+    for _ in range(4):
+        if not set(map(type, items)) <= _DATA:
+            return False
+        if not (containers := [item for item in items if type(item) not in ATOMS]):
+            return True
+        if sum(map(len, containers)) > 5 * _MOST_OBJECTS:
+            return False
+        items = gc.get_referents(*containers)
+    return False
 
 
 def _is_own_module(module: object) -> bool:

@@ -17,6 +17,7 @@ from nbray.client import context
 from nbray.client.client import Client
 from nbray.client.process import MACHINE, is_library_path, is_secret, working_directory
 from nbray.wire.records import Needs
+from nbray.wire.serialization import ATOMS
 
 _THREAD_COUNTS = ("_NUM_THREADS", "_MAXIMUM_THREADS")
 """A task's CPUs set these."""
@@ -43,6 +44,8 @@ class Surroundings:
         """Those for which the importers were found."""
         self._too_much: dict[Place, int] = {}
         """With the id of each value, which is not looked at again until the next cell."""
+        self._atoms: dict[Place, tuple[object, bytes]] = {}
+        """The last number or string that was sent from each place, with its pickle."""
         self._lock = threading.RLock()
         self._secrets: list[str] = []
         self._told: set[str] = set()
@@ -133,13 +136,19 @@ class Surroundings:
                 continue
             if (value := place.read()) is MISSING:
                 assigned[place] = None
+            elif (atom := self._atoms.get(place)) is not None and atom[0] is value:
+                assigned[place] = atom[1]
             elif (data := pickled(value)) is None:
                 self._too_much[place] = id(value)
                 self._withhold(str(place), "only small plain values follow from a module. Pass it as an argument.")
-            elif not self._guarded:
+            elif (
+                not self._guarded or (public := self._without_secrets(self._importers.original(place), value)) is value
+            ):
                 assigned[place] = data
-            elif (public := self._without_secrets(self._importers.original(place), value)) is not WITHHELD:
-                assigned[place] = data if public is value else pickled(public)
+                if type(value) in ATOMS:
+                    self._atoms[place] = value, data
+            elif public is not WITHHELD:
+                assigned[place] = pickled(public)
         return {place: data for place, data in assigned.items() if assigned.keys().isdisjoint(place.wholes())}
 
     def _without_secrets(self, place: Place, value: Any) -> object:
