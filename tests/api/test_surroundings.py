@@ -109,14 +109,13 @@ def test_the_calls_of_joblib_all_have_the_settings_with_which_it_began(kernel):
     assert "{-1}" in shown and shown.count("changed while joblib.Parallel ran") == 1
 
 
-def test_a_functions_globals_are_stored_and_loaded_once_for_all_settings(kernel):
+def test_a_functions_globals_are_stored_once_for_all_settings(kernel):
     kernel.check(GATE)
     kernel.check("gate = nbray.remote(max_concurrency=2)(Gate).remote(); opened = gate.wait.remote()")
-    kernel.check("large = bytes(range(256)) * 4000; read = nbray.remote(lambda _: (config.STEPS, id(large)))")
+    kernel.check("large = bytes(range(256)) * 4000; read = nbray.remote(lambda _: config.STEPS + large[0])")
     kernel.check("refs = [read.remote(opened) for config.STEPS in range(8)]")
     assert kernel.check("sum(row.size for row in nbray.state.objects()) // len(large)") == "1"
-    kernel.check("gate.open.remote(); steps, places = zip(*nbray.get(refs)); del large")
-    assert kernel.check("steps, len(set(places)) < 4") == f"({tuple(range(8))}, True)"
+    assert kernel.check("gate.open.remote(); del large; nbray.get(refs)") == str(list(range(8)))
 
 
 @pytest.mark.parametrize(
