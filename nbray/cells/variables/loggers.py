@@ -1,9 +1,10 @@
 """The setting that is `logging`: each logger's level, and its plain handlers."""
 
 import logging
-import os
 import sys
 from typing import Any
+
+from nbray.cells.variables.rewrites import make_it_append
 
 
 class _Stream:
@@ -16,19 +17,12 @@ class _Stream:
         return getattr(getattr(sys, self.which), name)
 
 
-def _make_it_append(file: Any) -> None:
-    """The other side is about to write to the file too, and mode "w" would write over its lines."""
-    if sys.platform != "win32" and file is not None and not file.closed:
-        import fcntl
-
-        fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_APPEND)
-
-
 def _handler(handler: Any) -> tuple[Any, ...] | None:
     """A plain handler that writes to a standard stream or a file, as data."""
     if type(handler) is logging.FileHandler:
         target = handler.baseFilename
-        _make_it_append(handler.stream)
+        if handler.stream is not None and not handler.stream.closed:
+            make_it_append(handler.stream.fileno())
     elif type(handler) is logging.StreamHandler and type(handler.stream) is _Stream:
         target = handler.stream.which
     elif type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):

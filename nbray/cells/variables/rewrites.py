@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import io
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ from typing import IO, Any
 
 same_files = False
 """Whether the first import ran on this machine."""
+
+shared = set[str]()
+"""The text files that an import has left open on both sides."""
 
 
 class _Open:
@@ -57,3 +61,23 @@ def skipped() -> Iterator[None]:
                 file.flush()
                 with stand_in.original(path, "ab") as real:
                     os.dup2(real.fileno(), file.fileno(), inheritable=False)
+                if isinstance(file, io.TextIOBase):
+                    shared.add(os.path.realpath(path))
+
+
+def share(path: str) -> None:
+    """The other side's import has opened it too."""
+    import psutil
+
+    shared.add(path)
+    for file in psutil.Process().open_files():
+        if file.path == path:
+            make_it_append(file.fd)
+
+
+def make_it_append(descriptor: int) -> None:
+    """The other side writes to the file too, and mode "w" would write over its lines."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_APPEND)

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nbray.cells.variables import loggers
+from nbray.cells.variables import loggers, rewrites
 from nbray.cells.variables.repeats import repeats
 from nbray.client.process import MACHINE
 
@@ -245,6 +245,13 @@ SETTINGS: dict[str, Setting] = {
         loggers.items,
         remove=lambda logging, name: loggers.write(logging, name, (0, True, [])),
         revert=loggers.revert,
+    ),
+    "files": Setting(
+        rewrites.__name__,
+        lambda _: rewrites.shared,
+        lambda _, path, __: rewrites.share(path),
+        lambda _, paths: dict.fromkeys(paths, True),
+        set,
     ),
     "torch.random": Setting(
         "torch",
