@@ -12,7 +12,7 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nbray.cells.own_modules import is_users
+from nbray.cells.own_modules import is_users, loaded
 from nbray.cells.variables import libraries, proxies, reducers
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.heap import Heap
@@ -52,6 +52,14 @@ def _get(name: str) -> Any:
     if isinstance(owner, type):
         return vars(owner).get(attribute, MISSING)
     return MISSING if owner is None else getattr(owner, attribute, MISSING)
+
+
+def could_be_secret(name: str) -> bool:
+    """In the user's modules, that is a string which their source, which the other side has, does not give away."""
+    value, source = _get(name), loaded.sources.get(module_of(name))
+    if source is None:
+        return value is not MISSING and not callable(value)
+    return isinstance(value, str | bytes) and repr(value)[1:-1] not in source.text
 
 
 def value_in(namespace: dict[str, Any], name: str) -> Any:

@@ -9,7 +9,6 @@ from nbray.cells.variables import proxies
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
-from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
 from nbray.cells.variables.interface import Transport, VariableError
 from nbray.cells.variables.messages import Call
@@ -21,14 +20,13 @@ from nbray.cells.variables.sweeping import Sweeper
 class Calls:
     def __init__(
         self,
-        ipython: Any,
         directory: Directory,
         exchange: Exchange,
         arrivals: Arrivals,
         sweeper: Sweeper,
         transport: Transport,
     ) -> None:
-        self._ipython, self._directory, self._heap = ipython, directory, directory.heap
+        self._directory, self._heap = directory, directory.heap
         self._exchange, self._arrivals, self._sweeper, self._transport = exchange, arrivals, sweeper, transport
         self._calling = threading.RLock()
 
@@ -46,7 +44,7 @@ class Calls:
         with self._calling:
             self._sweeper.collect()
             ticket = self._exchange.ticket(min(sources))
-            gathering = Gathering(self._ipython, self._directory, ticket.shell)
+            gathering = self._exchange.gathering(ticket.shell)
             values = [gathering.value(value, name) for value in (proxy, *args, *kwargs.values())]
             gathering.read(NOTHING)
             self._directory.commit(gathering.scan)
@@ -78,7 +76,7 @@ class Calls:
             self._arrivals.fetch_all(reach(self._heap, values).proxies, ticket.outcome)
         target = self._directory.nodes[report.values[0].uid].record
         answer = proxies.attempt(method, keywords, values)
-        gathering = Gathering(self._ipython, self._directory, shell)
+        gathering = self._exchange.gathering(shell)
         owner = ticket.owners.get(target.uid, "a value")
         packed = [gathering.value(value, owner) for value in (*answer, *values)]
         gathering.walk(ticket.owners.keys() & closure(target.children, self._directory.parts), owner)

@@ -6,23 +6,35 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from nbray.cells.names import identifiers
 from nbray.cells.own_modules import is_users
-from nbray.cells.variables import attachments, figures, modules, namespace, traces
-from nbray.cells.variables.ambient import Ambient
+from nbray.cells.variables import attachments, figures, modules, namespace, threads, traces
+from nbray.cells.variables.ambient import Ambient, may_leave
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
 from nbray.cells.variables.inheritance import Bequest
-from nbray.cells.variables.interface import Transport, count
-from nbray.cells.variables.messages import RESULT, Behind, Export, Link, Record, Report, Spans, Uid, Update, Value
+from nbray.cells.variables.interface import Transport, count, dotted
+from nbray.cells.variables.messages import (
+    RESULT,
+    Behind,
+    Export,
+    Link,
+    Record,
+    Report,
+    Spans,
+    Threads,
+    Uid,
+    Update,
+    Value,
+)
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.packing import pack
 from nbray.cells.variables.proxies import Proxy
@@ -31,10 +43,12 @@ from nbray.cells.variables.tickets import Ticket
 
 @dataclass
 class Peer:
-    """What one shell has been told, besides objects."""
+    """What one shell has been told and has told, besides objects."""
 
     ambient: Ambient
     modules: modules.Sender
+    threads: Threads | None = None
+    """What its lingering threads have used since the kernel was last in step with them."""
 
 
 class Exchange:
@@ -61,6 +75,11 @@ class Exchange:
 
     def ticket(self, shell: str, **fields: Any) -> Ticket:
         return Ticket(shell, next(self._serials), self._directory.clock + 1, **fields)
+
+    def gathering(self, shell: str | None, source: str = "", env: Collection[str] = ()) -> Gathering:
+        """`source` and `env` say which secrets may go."""
+        private = self._transport.private
+        return Gathering(self._ipython, self._directory, shell, lambda name: private or may_leave(name, source, env))
 
     def update(
         self,
@@ -111,11 +130,14 @@ class Exchange:
             traces.find(gathering.scan.objects, gathering.values, {}),
             behind=self._behind(ahead, in_flight, gathering) if ahead else None,
         )
-        if secrets := [name for name in told.ambient.held_back if name not in self._held_back]:
+        held_back = [*told.ambient.held_back, *sorted(map(dotted, gathering.held_back))]
+        if secrets := [name for name in held_back if name not in self._held_back]:
             self._held_back.update(secrets)
             ticket.outcome.notes.append(
-                f"Not sent, as they look like secrets: {', '.join(secrets)}. `--env {secrets[0]}` sends one."
+                f"Not sent, as they look like secrets: {', '.join(secrets)}. "
+                f"`--env {secrets[0].rpartition('.')[2]}` sends one."
             )
+        ticket.beside_threads = ticket.beside_threads or bool(gathering.owners and threads.others())
         ticket.checked |= gathering.checked
         ticket.owners |= gathering.owners
         ticket.objects |= gathering.scan.objects
@@ -214,6 +236,8 @@ class Exchange:
             peer.ambient.apply(report.ambient)
         given = {record.uid: record for record in report.records}
         bindings = [(kept, value) for names, value in report.bindings if (kept := self._current(ticket, names))]
+        bindings += [([self._threads_name(ticket, uid)], value) for uid, value in report.rescued]
+        peer.threads = report.threads.union(peer.threads) if report.threads else peer.threads
         wanted = {}
         for names, value in bindings:
             if type(value) is Link and (_came(value, given) or not ticket.fetch.isdisjoint(names)):
@@ -224,6 +248,9 @@ class Exchange:
         attachments.adopt(heap, bindings, given)
         stale = {uid for uid in changed if heap.has(uid)}
         wanted = {uid: ticket.owners.get(uid, "a value") for uid in report.changed if uid in stale} | wanted
+        if ticket.beside_threads and ticket.job is None:
+            for uid, copy in threads.rescue(heap, stale).items():
+                user_ns[self._threads_name(ticket, uid)] = copy
         load = self._arrivals.load(wanted, given, stale, outcome, ticket.shell)
         for name in self._current(ticket, report.deleted):
             self._bind(ticket, name, MISSING)
@@ -297,14 +324,30 @@ class Exchange:
         return {uid: load_copy(directory.heap, Link(uid), records, directory.heap.stand_in) for uid in roots}
 
     def _keep_both(self, ticket: Ticket, name: str, version: Any, user_ns: dict[str, Any]) -> None:
-        other = re.sub(r"\W", "_", f"{name}_{ticket.job}")
-        while other in user_ns:
-            other += "_"
+        other = _free_name(f"{name}_{ticket.job}", user_ns)
         user_ns[other] = version
         ticket.outcome.notes.append(
             f"Conflict: both {ticket.job} and another cell changed `{name}`. `{name}` is that cell's version, "
             f"and `{other}` is the job's."
         )
+
+    def _threads_name(self, ticket: Ticket, uid: Uid) -> str:
+        """Reserves a name for a thread's version of an object, and tells of it."""
+        name, user_ns = ticket.owners.get(uid, "a value"), self._ipython.user_ns
+        user_ns[other := _free_name(f"{name}_from_thread", user_ns)] = None
+        part = "" if ticket.roots.get(name) == uid else " of that part"
+        ticket.outcome.notes.append(
+            f"Conflict: a cell and a thread on the other side both changed {part and 'a part of '}`{name}`. `{name}` "
+            f"is the cell's version, and `{other}` is the thread's{part}. Make both changes on one side to keep both."
+        )
+        return other
+
+
+def _free_name(text: str, user_ns: dict[str, Any]) -> str:
+    name = re.sub(r"\W", "_", text)
+    while name in user_ns:
+        name += "_"
+    return name
 
 
 def _came(value: Link, given: dict[Uid, Record]) -> bool:

@@ -1,6 +1,6 @@
 """Works out, in the kernel, everything that some code can reach."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, identifiers
@@ -47,14 +47,16 @@ def local_reach(ipython: Any, heap: Heap, names: Names) -> Reach:
             return found._replace(names=names._replace(reads=frozenset(seen)))
         more = reach(heap, [heap.namespace.get(name) for name in wanted - seen])
         seen |= wanted
-        found = Reach([], names.union(more.names), found.proxies + more.proxies)
+        found = Reach(found.uids + more.uids, names.union(more.names), found.proxies + more.proxies)
 
 
 class Gathering:
     """The names and objects that code will need in `shell`. The kernel's are scanned, and the rest looked up."""
 
-    def __init__(self, ipython: Any, directory: Directory, shell: str | None) -> None:
-        self._ipython, self._directory, self._shell = ipython, directory, shell
+    def __init__(self, ipython: Any, directory: Directory, shell: str | None, may_leave: Callable[[str], bool]) -> None:
+        self._ipython, self._directory, self._shell, self._may_leave = ipython, directory, shell, may_leave
+        self.held_back = set[str]()
+        """The attachments that are secrets."""
         self.scan = Scan(directory.heap)
         self.names = NOTHING
         self.checked = set[str]()
@@ -85,11 +87,17 @@ class Gathering:
                 self.optional += todo
             if not todo and only is None and (attached or self.names.imports):
                 todo = frozenset(attachments.of_modules(self.names.imports).union(attached)) - self.checked
+                self.held_back.update(filter(self._is_secret, todo - self.held_back))
+                todo -= self.held_back
                 self.optional += todo
             if not todo:
                 break
             self._bind(todo)
         self.scan.finish()
+
+    def _is_secret(self, name: str) -> bool:
+        """`openai.api_key` is held back as an environment variable of that name would be."""
+        return not self._may_leave(name.rpartition(":")[2]) and attachments.could_be_secret(name)
 
     def _bind(self, names: Iterable[str]) -> None:
         values = {}
@@ -138,6 +146,9 @@ class Gathering:
                 self.names = self.names.union(record.names)
                 # What an object that cannot travel could touch may have been dropped since.
                 todo += record.children if record.outline is None else filter(nodes.__contains__, record.children)
+
+    def roots(self) -> dict[str, Uid]:
+        return {name: value.uid for group, value in self.bindings if type(value) is Link for name in group}
 
     def windows(self) -> dict[Uid, Spans]:
         """The kernel's large arrays that the code can see only through views, and what those show."""

@@ -53,9 +53,14 @@ class Outcome:
     """The last expression, or a placeholder for it."""
 
 
+def dotted(name: str) -> str:
+    """How a variable or an attachment is shown."""
+    return name.replace("::", ".").replace(":", ".")
+
+
 def count(sizes: dict[str, int], name: str, size: int) -> None:
-    """Add to a table of `Outcome`. An attachment is shown as its dotted path."""
-    name = name.replace("::", ".").replace(":", ".")
+    """Add to a table of `Outcome`."""
+    name = dotted(name)
     sizes[name] = sizes.get(name, 0) + size
 
 

@@ -6,21 +6,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, proxies, sets
-from nbray.cells.variables.ambient import leave_streams, may_leave
+from nbray.cells.variables import attachments, figures, namespace, proxies, sets
+from nbray.cells.variables.ambient import leave_streams
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.calls import Calls
 from nbray.cells.variables.census import Census
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
-from nbray.cells.variables.gather import Gathering, local_reach
+from nbray.cells.variables.following import Following
+from nbray.cells.variables.gather import local_reach
 from nbray.cells.variables.heap import Heap, closure
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Heirloom, Inventory
 from nbray.cells.variables.interface import Outcome, Row, Transport, VariableError
 from nbray.cells.variables.libraries import frames
-from nbray.cells.variables.messages import Link, Record, Uid, Update
+from nbray.cells.variables.messages import Link, Record, Threads, Uid, Update
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.reach import reach
 from nbray.cells.variables.reducers import is_array
@@ -44,8 +45,9 @@ class KernelVariables:
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
         self.bequest = self._exchange.bequest
         self._sweeper = Sweeper(ipython, self._directory, self._exchange, self._arrivals, transport)
-        self._calls: Calls = Calls(ipython, self._directory, self._exchange, self._arrivals, self._sweeper, transport)
+        self._calls: Calls = Calls(self._directory, self._exchange, self._arrivals, self._sweeper, transport)
         self._census = Census(ipython, self._directory)
+        self._following = Following(ipython, self._directory, self._exchange, self._sync)
         self._inputs_seen = self._launches = 0
         self._remote_imports: list[str] = []
         self._last_source = ""
@@ -79,7 +81,8 @@ class KernelVariables:
 
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
-        outcome, self._last_source = Outcome(), source
+        outcome = Outcome(notes=self._following.before(of_cell(source)))
+        self._last_source = source
         self.bequest.read_locally(source)
         for job in self._exchange.jobs():
             job.rebound |= of_cell(source).binds
@@ -93,11 +96,13 @@ class KernelVariables:
         return outcome
 
     def after_local_cell(self) -> None:
-        """Let go of what the notebook has dropped. Call it after every cell, of any kind."""
+        """Tell the shells' threads, and let go of what the notebook has dropped. Call it after a cell of any kind."""
         source, self._last_source = self._last_source, ""
         repeats.note(in_kernel=True)
         if self._launches and _SEEDING.search(source):
             self._launches = 0
+        for note in self._following.after():
+            print(note, file=sys.stderr)
         self._sweeper.after_cell(deleting="del" in source or "reset" in source)
 
     def send(
@@ -115,13 +120,15 @@ class KernelVariables:
 
         Before a cell that is not a job, wait for that shell's jobs and `receive` them. May raise `VariableError`.
         """
-        names, self._last_source = self._names_of(source, also), "" if job else source
+        names = self._names_of(source, also)
+        notes = self._following.before(names, shell)
+        self._last_source = "" if job else source
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
-        gathering = Gathering(self._ipython, self._directory, shell)
+        gathering = self._exchange.gathering(shell, source, list(env))
         unshared = self._resized(source, local=False) if job is None else []
         with frames.freezing_frames(job is not None):
-            gathering.read(names, attached=self._attached(source, env))
+            gathering.read(names, attached=self._exchange.attached)
         could_plot = job is None and (
             names.imports or any(type(value) in (Link, Record) for _, value in gathering.bindings)
         )
@@ -130,12 +137,13 @@ class KernelVariables:
         if values:
             gathering.read(NOTHING)
         ticket = self._exchange.ticket(shell, job=job, source=source, fetch=frozenset(fetch))
+        ticket.outcome.notes += notes
         self._directory.commit(gathering.scan)
         if job is not None:
             gathering.refuse_stand_ins("a job")
             ticket.bound = dict(self._ipython.user_ns)
         ticket.names = gathering.names
-        ticket.roots = {name: value.uid for group, value in gathering.bindings if type(value) is Link for name in group}
+        ticket.roots = gathering.roots()
         with self._exchange.undone_on_error(ticket):
             windows = gathering.windows() if job is None else {}  # The next job counts on what this one was sent.
             update = self._exchange.update(ticket, gathering, values, list(env), windows=windows)
@@ -167,14 +175,6 @@ class KernelVariables:
         self.read_history()
         extra = frozenset(also)
         return of_cell(source).union(Names(reads=extra)) if extra else of_cell(source)
-
-    def _attached(self, source: str, env: Iterable[str]) -> list[str]:
-        """`openai.api_key` is held back as an environment variable of that name would be."""
-        return [
-            name
-            for name in self._exchange.attached
-            if self._transport.private or may_leave(name.rpartition(":")[2], source, env)
-        ]
 
     def _resized(self, source: str, *, local: bool) -> list[str]:
         """The arrays that the cell resizes, where numpy would allow it but for the heap's reference."""
@@ -244,6 +244,20 @@ class KernelVariables:
             report = self._transport.ask(shell, ticket.request._replace(figures=None))
         return self.receive(ticket, report)
 
+    def _sync(self, shell: str, threads: Threads) -> Outcome:
+        gathering, heap = self._exchange.gathering(shell), self._heap
+        for name, value in namespace.variables(self._ipython):  # First, so that an object is known by its name.
+            if (entry := heap.find(value)) is not None and entry.uid in threads.uids:
+                gathering.read(Names(reads=frozenset({name})))
+        gathering.walk([uid for uid in threads.uids if heap.has(uid) or self._directory.sources(uid)], "a value")
+        gathering.read(Names(reads=threads.names))
+        self._directory.commit(gathering.scan)
+        ticket = self._exchange.ticket(shell, roots=gathering.roots())
+        with self._exchange.undone_on_error(ticket):
+            ticket.request = self._exchange.update(ticket, gathering, [])
+            report = self._transport.ask(shell, ticket.request)
+        return self.receive(ticket, report)
+
     def get(self, names: Iterable[str]) -> Outcome:
         """`%get`. For `%remote EXPRESSION`, pass `fetch=["_"]` to `send` and the result is the real value."""
         outcome, user_ns = Outcome(), self._ipython.user_ns
@@ -260,10 +274,10 @@ class KernelVariables:
         self, source: str, name: str, values: list[Any], *, also: Iterable[str] = (), env: Iterable[str] = ()
     ) -> Any:
         """For `--each name=values`: all that the copies read. `nbray.put` it once, for `begin_copy`."""
-        gathering = Gathering(self._ipython, self._directory, None)
+        gathering = self._exchange.gathering(None, source, list(env))
         gathering.checked.add(name)
         packed = [gathering.value(value, name) for value in values]
-        gathering.read(self._names_of(source, also), attached=self._attached(source, env))
+        gathering.read(self._names_of(source, also), attached=self._exchange.attached)
         self._directory.commit(gathering.scan)
         gathering.refuse_stand_ins("a copy made by --each")
         ticket = self._exchange.ticket("--each", source=source)

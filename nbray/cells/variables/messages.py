@@ -150,6 +150,17 @@ class Behind(NamedTuple):
     """Names that keep what that job bound to them, if it did."""
 
 
+class Threads(NamedTuple):
+    """What a shell's threads use after their cell has ended."""
+
+    names: frozenset[str]
+    writes: frozenset[str]
+    uids: frozenset[Uid]
+
+    def union(self, other: "Threads | None") -> "Threads":
+        return self if other is None else Threads._make(map(frozenset.union, self, other))
+
+
 class Report(NamedTuple):
     """From a shell: what the code did."""
 
@@ -171,6 +182,9 @@ class Report(NamedTuple):
     """The numbers of pyplot's open figures, which follow the result among the values."""
     parcel: Any = None
     """A ref to whole records: those that were asked for, or what a job changed, in case the notebook has too."""
+    threads: Threads | None = None
+    rescued: Sequence[tuple[Uid, Value]] = ()
+    """Copies of the objects that a thread had changed when the update overwrote them."""
 
 
 class Call(NamedTuple):

@@ -47,6 +47,7 @@ class Run:
     absent: set[str] = field(default_factory=set)
     unloadable: dict[str, BaseException] = field(default_factory=dict)
     dropped: list[Uid] = field(default_factory=list)
+    rescued: dict[Uid, Any] = field(default_factory=dict)
     lent: deque[Uid] = field(default_factory=lambda: deque(maxlen=256))
     """What stand-ins have lately returned. A loop over a generator must not hold all of its items."""
 
@@ -91,9 +92,10 @@ class Reporter:
         """The changes to these objects and names (or to all names), and to what they and the values lead to."""
         scan, update = Scan(self._heap), run.update
         packed = [scan.value(value, linked=_may_not_load(value)) for value in values]
-        scan.follow([*uids, *(value.uid for value in packed if type(value) is Link)])
+        rescued, run.rescued = {uid: scan.value(copy) for uid, copy in run.rescued.items()}, {}
+        scan.follow([*uids, *(value.uid for value in (*packed, *rescued.values()) if type(value) is Link)])
         changes, bindings = self._bindings(run, scan, names)
-        shipment = _ship(run, scan, bindings, packed, has_result=has_result)
+        shipment = _ship(run, scan, bindings, [*packed, *rescued.values()], has_result=has_result)
         parcel = self._versions(run, scan, shipment.changed) if update.job else None
         if update.job:
             self.jobs.setdefault(update.serial, {}).update(changes)
@@ -113,6 +115,7 @@ class Reporter:
             ambient=settings,
             traces=self._traces(run, scan, changes),
             parcel=parcel,
+            rescued=list(rescued.items()),
         )
 
     def _bindings(self, run: Run, scan: Scan, names: Names | None) -> tuple[dict[str, Any], Bindings]:

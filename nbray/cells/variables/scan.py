@@ -9,7 +9,8 @@ import contextlib
 import pickle
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_128, xxh3_128_digest
@@ -25,6 +26,7 @@ from nbray.cells.variables.survey import Survey
 from nbray.cells.variables.traits import Kind, TraitsTable
 
 _SMALL = 1 << 12
+_LONG_TURN = 5.0
 
 
 def _is_small(atom: Any) -> bool:
@@ -34,6 +36,23 @@ def _is_small(atom: Any) -> bool:
 def _is_interned(text: str) -> bool:
     """Whether it is the one that every literal of a word gives. Asking with a copy leaves that as it was."""
     return text.isascii() and text.replace("_", "a").isalnum() and sys.intern((text + " ")[:-1]) is text
+
+
+def _undisturbed(pack: Callable[[], Record]) -> Record:
+    """If a thread changes a container under it, it starts again, and keeps the GIL."""
+    interval = sys.getswitchinterval()
+    try:
+        for _ in range(2):  # A thread that is already waiting still gets its turn.
+            try:
+                return pack()
+            except RuntimeError as error:
+                if "during iteration" not in str(error):
+                    raise
+                sys.setswitchinterval(_LONG_TURN)
+        return pack()
+    finally:
+        if sys.getswitchinterval() != interval:
+            sys.setswitchinterval(interval)
 
 
 class Scan:
@@ -97,7 +116,7 @@ class Scan:
             if record is None and not entry.anchored:
                 try:
                     with self.heap.busy():
-                        record = self._pack(uid, value, first=entry.digest is None)
+                        record = _undisturbed(partial(self._pack, uid, value, first=entry.digest is None))
                     entry.note_table(record)
                 except MemoryError:
                     raise

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nbray.api import streams
@@ -19,6 +19,7 @@ from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.repeats import repeats
 from nbray.cells.variables.reporting import Reporter, Run
 from nbray.cells.variables.scan import Scan
+from nbray.cells.variables.threads import Lingering, rescue
 
 
 class ShellVariables:
@@ -34,6 +35,7 @@ class ShellVariables:
         self._ambient = ambient.Ambient(private=True, in_kernel=False)
         self._reporter = Reporter(ipython, self._heap, self._ambient, put)
         self._modules = modules.Receiver()
+        self._lingering = Lingering(self._heap)
         self._outlines: dict[Uid, Record] = {}
         self._calling = threading.RLock()
         self._run: Run | None = None
@@ -66,10 +68,13 @@ class ShellVariables:
         run.known = (
             self._reporter.own | bindings | dict.fromkeys(filter(attachments.is_attachment, update.absent), MISSING)
         )
-        for name in self._namespace.keys() - run.known.keys() - namespace.OF_THE_MODULE:
+        kept = self._lingering.kept(update)
+        for name in self._namespace.keys() - run.known.keys() - kept.keys() - namespace.OF_THE_MODULE:
             del self._namespace[name]
         for name, value in run.known.items():
-            attachments.bind(self._namespace, name, value)
+            if name not in kept:
+                attachments.bind(self._namespace, name, value)
+        run.known |= kept
         # What the kernel has not sent, such as a connection that it has opened, is each side's own until it changes.
         for name in attachments.of_modules(update.imports) - run.known.keys():
             run.known[name] = attachments.value_in(self._namespace, name)
@@ -97,6 +102,8 @@ class ShellVariables:
         self._outlines |= {record.uid: record for record in records if record.outline}
         if records:
             attachments.adopt(self._heap, update.bindings, {record.uid: record for record in records})
+        if self._lingering.uids:
+            run.rescued |= rescue(self._heap, self._lingering.uids.intersection(record.uid for record in records))
         load = Load(self._heap, records)
         self._release(update.released)
         run.dropped += load.failed
@@ -151,10 +158,16 @@ class ShellVariables:
             return self._reporter.refusal()
         repeats.note(in_kernel=False)
         plots = {} if run.update.figures is None else figures.open_figures()
-        report = self._reporter.report(run, run.working, None, [result, *plots.values()], has_result=True)
+        report = self._last_report(run, run.working, [result, *plots.values()], has_result=True)
         return report._replace(
             figures=None if run.update.figures is None else list(plots), reloaded=self._modules.reloaded()
         )
+
+    def _last_report(self, run: Run, uids: Iterable[Uid], values: list[Any], *, has_result: bool = False) -> Report:
+        seen = self._lingering.look()
+        report = self._reporter.report(run, uids, None, values, has_result=has_result)
+        threads = self._lingering.note(seen, run.known, run.working)
+        return report if threads is None else report._replace(threads=threads)
 
     def explain(self, error: BaseException) -> None:
         """Add a note to the cell's error, before it is shown, if it is a `NameError` that `--in` would mend."""
@@ -183,9 +196,9 @@ class ShellVariables:
             values = self._start(update, ask) if outer is None else self._merge(outer, update)
             assert self._run is not None
             answer = proxies.attempt(question.method, question.keywords, values) if type(question) is Call else []
-            return self._reporter.report(
-                self._run, update.working, None if outer is None else _names_in(update), answer
-            )
+            if outer is None:
+                return self._last_report(self._run, update.working, answer)
+            return self._reporter.report(outer, update.working, _names_in(update), answer)
         finally:
             self._run = outer
 

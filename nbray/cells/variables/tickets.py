@@ -37,6 +37,8 @@ class Ticket:
     """A job's: the namespace when it left."""
     rebound: set[str] = field(default_factory=set)
     backlog: list[Report] = field(default_factory=list)
+    beside_threads: bool = False
+    """Whether the kernel has had threads that could change its objects meanwhile."""
 
     def is_overtaken(self, name: str, namespace: dict[str, Any]) -> bool:
         """Whether the notebook has bound or deleted the name since this job left."""
