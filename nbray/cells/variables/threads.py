@@ -1,10 +1,13 @@
 """Threads that run beside the cells: what they use, and their changes to an object that is about to be overwritten."""
 
+import asyncio
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
+
+from IPython.core.async_helpers import get_asyncio_loop
 
 from nbray.cells.names import NOTHING, of_code
 from nbray.cells.variables.copies import load_copy
@@ -41,7 +44,7 @@ def rescue(heap: Heap, uids: Iterable[Uid]) -> dict[Uid, Any]:
 
 
 class Lingering:
-    """A shell's threads that outlive their cell. Their variables stay in its namespace, whatever later cells read."""
+    """A shell's threads and asyncio tasks that outlive their cell. Their variables stay, whatever later cells read."""
 
     def __init__(self, heap: Heap) -> None:
         self._heap = heap
@@ -71,7 +74,8 @@ class Lingering:
         threads = others()
         tops = sys._current_frames() if threads else {}
         frames = [frame for thread in threads for frame in _stack(tops.get(thread.ident or 0))]
-        return [*threads, *(value for frame in frames for value in list(frame.f_locals.values()))], frames
+        held = [value for frame in frames for value in list(frame.f_locals.values())]
+        return [*threads, *held, *asyncio.all_tasks(get_asyncio_loop())], frames
 
     def note(
         self, seen: tuple[list[Any], list[FrameType]], known: dict[str, Any], reported: set[Uid]

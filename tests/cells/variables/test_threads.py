@@ -63,6 +63,19 @@ def test_a_thread_that_was_given_its_object_and_a_pools_waiting_calls_keep_their
     assert notebook.check("seen") == "{'first': 1, 'second': 6}"
 
 
+def test_an_asyncio_task_keeps_its_variables_through_cells_that_do_not_read_them(notebook):
+    notebook.check("import asyncio\nticks, step = [], 2")
+    notebook.check(
+        "%%remote\nasync def tick():\n"
+        "    while not (folder / 'go').exists(): await asyncio.sleep(0.001)\n"
+        "    ticks.append(step); reach('done')\n"
+        "task = asyncio.create_task(tick())"
+    )
+    notebook.check("step = 3")
+    notebook.check("%%remote\nreach('go')\nawait asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()});")
+    assert notebook.check("ticks") == "[3]"
+
+
 def test_a_local_cell_reads_the_queue_that_a_shells_thread_fills(notebook):
     notebook.check(
         "%%remote\nitems = queue.Queue(1)\n"
