@@ -208,7 +208,14 @@ def test_finalizers_and_signal_handlers_that_use_nbray_never_hang():
     run_script("""
         import os, signal, sys, nbray
         task = nbray.remote(abs)
-        sys.unraisablehook = lambda unraisable: "cannot wait" in str(unraisable.exc_value) or os._exit(2)
+        expected = ["cannot wait"]
+
+        def check(unraisable):
+            if not any(text in str(unraisable.exc_value) for text in expected):
+                sys.__unraisablehook__(unraisable)
+                os._exit(2)
+
+        sys.unraisablehook = check
 
         class Closer:
             def __del__(self):
@@ -220,6 +227,7 @@ def test_finalizers_and_signal_handlers_that_use_nbray_never_hang():
             assert nbray.get(task.remote(number)) == number
 
         def stop(*_):
+            expected.append("closed by nbray.shutdown()")  # the last finalizers may be waiting on another thread
             nbray.shutdown()
             os._exit(0)
 
