@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nbray.cells.names import of_code
+from nbray.cells.own_modules import is_users
 from nbray.cells.variables.importing import import_quietly
 from nbray.cells.variables.layout import Reduction, is_static, set_attributes
 
@@ -27,11 +28,17 @@ def lookup(module: str, qualname: str) -> Any:
 
 def is_importable_module(module: Any) -> bool:
     name = getattr(module, "__name__", None) or ""
-    if name == "__main__" or sys.modules.get(name) is not module:
+    if name == "__main__" or (sys.modules.get(name) is not module and not _was_replaced(module, name)):
         return False
     # A library may put a wrapper without a spec in the place of one of its modules, as `torch.backends.cudnn` is.
     package = sys.modules.get(name.partition(".")[0], module)
     return any(getattr(each, "__spec__", None) is not None for each in (module, package))
+
+
+def _was_replaced(module: Any, name: str) -> bool:
+    """Whether a library has put another module from the same file in its place, as transformers does with itself."""
+    file = getattr(module, "__file__", None)
+    return file is not None and file == getattr(sys.modules.get(name), "__file__", None) and not is_users(name)
 
 
 def is_importable(value: Any, qualname: str | None = None) -> bool:

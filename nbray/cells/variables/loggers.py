@@ -5,6 +5,10 @@ import sys
 from typing import Any
 
 from nbray.cells.variables.rewrites import make_it_append
+from nbray.client.imports import when_imported
+
+_after_import: dict[str, int] = {}
+"""The levels for libraries that are not loaded here, and may set their own when they are."""
 
 
 class _Stream:
@@ -66,6 +70,10 @@ def write(module: Any, name: str | None, state: Any) -> None:
     logger = logging.getLogger(name)
     level, propagate, handlers = state
     logger.setLevel(level)
+    if handlers is None and (package := name.partition(".")[0]) not in sys.modules:
+        if name not in _after_import:
+            when_imported(package, lambda: logger.setLevel(_after_import.pop(name)))
+        _after_import[name] = level
     if handlers is not None:
         logger.propagate = propagate
         old = [handler for handler in logger.handlers if _handler(handler)]

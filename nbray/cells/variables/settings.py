@@ -253,6 +253,20 @@ SETTINGS: dict[str, Setting] = {
         lambda _, paths: dict.fromkeys(paths, True),
         set,
     ),
+    "datasets.bars": Setting(
+        "datasets.utils.tqdm",
+        lambda bars: {"hidden": True} if bars.are_progress_bars_disabled() else {},
+        lambda bars, *_: bars.disable_progress_bars(),
+        _as_items,
+        remove=lambda bars, _: bars.enable_progress_bars(),
+    ),
+    "transformers.bars": Setting(
+        "transformers.utils.logging",
+        lambda bars: {} if bars.is_progress_bar_enabled() else {"hidden": True},
+        lambda bars, *_: bars.disable_progress_bar(),
+        _as_items,
+        remove=lambda bars, _: bars.enable_progress_bar(),
+    ),
     "torch.random": Setting(
         "torch",
         lambda torch: torch.get_rng_state().numpy().tobytes(),
