@@ -23,8 +23,6 @@ from nbray.cells.variables.origins import is_like_function, origin
 from nbray.cells.variables.traits import Kind, traits_of
 from nbray.client.imports import when_imported
 
-_SMALL_PACKAGE = 25
-
 _stranded: dict[str, Any] = {}
 """Values whose module or class this side lacks. Without them it would seem to have deleted the attribute."""
 
@@ -112,13 +110,16 @@ def assigned(paths: Iterable[str], namespace: dict[str, Any]) -> set[str]:
     return {name for name in names if name is not None}
 
 
-def of_modules(needed: Iterable[str]) -> set[str]:
-    """The data of those of these modules that are the user's, and of the user's modules that they lead to."""
+def of_modules(needed: Iterable[str], seen: set[str] | None = None) -> set[str]:
+    """The data of those of these modules that are the user's, and of the user's modules that they lead to.
+
+    It passes over the modules in `seen`, and adds the others.
+    """
     todo = [name for dotted in needed for name in (dotted, dotted.rpartition(".")[0]) if is_users(name)]
-    direct, seen, names = set(todo), set[str](), set[str]()
+    seen, names = set[str]() if seen is None else seen, set[str]()
     while todo:
         module = sys.modules.get(todo.pop())
-        if module is None or module.__name__ in seen or (len(seen) > _SMALL_PACKAGE and module.__name__ not in direct):
+        if module is None or module.__name__ in seen:
             continue
         seen.add(module.__name__)
         for attribute, value in list(vars(module).items()):
@@ -155,13 +156,15 @@ def _is_data(value: Any) -> bool:
     return is_dynamic(type(value)) or not reducers.is_resource(value)
 
 
-def adopt(heap: Heap, bindings: Bindings, records: dict[Uid, Record]) -> None:
+def adopt(heap: Heap, bindings: Bindings, records: dict[Uid, Record]) -> set[Uid]:
     """Let an arriving object be the one that the module made here on import, to which its code may already refer."""
+    adopted = set[Uid]()
     for names, value in bindings:
         if type(value) is Link and value.uid in records and heap.get(value.uid) is None:
             for name in filter(is_attachment, names):
                 own, record = _get(name), records[value.uid]
                 alike = proxies.label(type(own)) == record.type and record.body is not None and not record.definition
                 if alike and own is not MISSING and heap.find(own) is None and reducers.is_mutable(own):
-                    heap.add(own, value.uid)
+                    adopted.add(heap.add(own, value.uid).uid)
                     break
+    return adopted

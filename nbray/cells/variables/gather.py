@@ -66,6 +66,7 @@ class Gathering:
         self.owners: dict[Uid, str] = {}
         """Each object, with the first variable that led to it."""
         self._roots = set[Uid]()
+        self._modules = set[str]()
         self.values: dict[str, Any] = {}
 
     def value(self, value: Any, owner: str) -> Value:
@@ -86,7 +87,9 @@ class Gathering:
                 todo = frozenset(_definitions(self._ipython)) - self.checked
                 self.optional += todo
             if not todo and only is None and (attached or self.names.imports):
-                todo = frozenset(attachments.of_modules(self.names.imports).union(attached)) - self.checked
+                todo = (
+                    frozenset(attachments.of_modules(self.names.imports, self._modules).union(attached)) - self.checked
+                )
                 self.held_back.update(filter(self._is_secret, todo - self.held_back))
                 todo -= self.held_back
                 self.optional += todo

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from nbray.api import streams
@@ -12,7 +12,7 @@ from nbray.cells.variables.copies import globals_of, needed_for
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Inventory
-from nbray.cells.variables.interface import Ask, VariableError
+from nbray.cells.variables.interface import Ask, VariableError, dotted
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import Call, Export, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
@@ -36,6 +36,7 @@ class ShellVariables:
         self._reporter = Reporter(ipython, self._heap, self._ambient, put)
         self._modules = modules.Receiver()
         self._lingering = Lingering(self._heap)
+        self._told = set[str]()
         self._outlines: dict[Uid, Record] = {}
         self._calling = threading.RLock()
         self._run: Run | None = None
@@ -100,14 +101,15 @@ class ShellVariables:
                 if self._reporter.jobs.keys().isdisjoint(update.behind.delivered.get(record.uid, ()))
             ]
         self._outlines |= {record.uid: record for record in records if record.outline}
-        if records:
-            attachments.adopt(self._heap, update.bindings, {record.uid: record for record in records})
+        adopted = (
+            attachments.adopt(self._heap, update.bindings, {each.uid: each for each in records}) if records else ()
+        )
         if self._lingering.uids:
             run.rescued |= rescue(self._heap, self._lingering.uids.intersection(record.uid for record in records))
         load = Load(self._heap, records)
         self._release(update.released)
         run.dropped += load.failed
-        bindings = self._bindings(run, update, load)
+        bindings = self._bindings(run, update, load, adopted)
         values = [load.value(value) for value in update.values]
         if update.traces:
             traces.restore(update.traces, self._heap, bindings)
@@ -123,7 +125,7 @@ class ShellVariables:
     def _records_of(self, update: Update) -> list[Record]:
         return [*update.records, *(record for parcel in update.parcels for record in self._get(parcel))]
 
-    def _bindings(self, run: Run, update: Update, load: Load) -> dict[str, Any]:
+    def _bindings(self, run: Run, update: Update, load: Load, adopted: Collection[Uid]) -> dict[str, Any]:
         bindings: dict[str, Any] = {}
         for names, value in update.bindings:
             try:
@@ -132,8 +134,16 @@ class ShellVariables:
                 if not set(names).issubset(update.optional):
                     raise _cannot_load(f"`{names[0]}`", error) from None
                 run.unloadable |= dict.fromkeys(names, error)
-        for uid in load.failed.keys() & load.old_ids.keys():  # Something still holds the outdated object.
+        for uid in (load.failed.keys() & load.old_ids.keys()) - set(adopted):  # Something holds the outdated object.
             raise _cannot_load(f"A {load.records[uid].type.partition(':')[2]} that the cell uses", load.failed[uid])
+        if untold := sorted(filter(attachments.is_attachment, run.unloadable.keys() - self._told)):
+            self._told.update(untold)
+            others = f" and {len(untold) - 1} more" if untold[1:] else ""
+            print(
+                f"`{dotted(untold[0])}`{others} cannot be rebuilt in the remote shell ({run.unloadable[untold[0]]!r}). "
+                "It keeps what its own import made: make any change to that in a remote cell too.",
+                file=sys.stderr,
+            )
         return bindings
 
     def _release(self, uids: Sequence[Uid]) -> None:

@@ -64,9 +64,15 @@ _SIMPLE_ITERATORS = frozenset({"count", "cycle", "repeat", "range_iterator", "li
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType, types.CellType)
 
 
+def _needs_arguments(new: Any) -> bool:
+    """Pickle would call such a `__new__` without them, unless another hook supplies them."""
+    function = getattr(new, "__func__", None)
+    return type(function) is types.FunctionType and function.__code__.co_argcount > 1 + len(function.__defaults__ or ())
+
+
 def _has_only_bypassed_hooks(cls: type) -> bool:
     """The hooks of a notebook's class are skipped: a plain notebook would not have called them."""
-    hooks = _HOOKS - {"__new__"} if is_dynamic(cls) else _HOOKS
+    hooks = _HOOKS - {"__new__"} if is_dynamic(cls) or _needs_arguments(member(cls, "__new__")) else _HOOKS
     bypassed = _BYPASSED if is_dynamic(cls) else (collections.Counter,)
     return cls not in copyreg.dispatch_table and all(
         hooks.isdisjoint(vars(owner)) or is_static(owner) or is_dynamic(owner) or owner in bypassed

@@ -243,3 +243,52 @@ def test_a_model_that_can_be_called_is_a_modules_data_too(notebook, tmp_path):
     notebook.check("import net; from net import MODEL; vars(MODEL).update(weight=1); net.LINE.coeffs[1] = 5")
     assert notebook.check(f"%%remote\n{show}; vars(MODEL).update(weight=2); net.LINE.coeffs[1] = 6") == "1 True 5 1 1 8"
     assert notebook.check(show) == "2 True 6 1 2 8"
+
+
+def test_data_follows_in_every_module_of_a_large_project(notebook, tmp_path):
+    for number in range(60):
+        (tmp_path / f"part{number}.py").write_text("SEEN = []")
+    (tmp_path / "whole.py").write_text(
+        "".join(f"import part{number}\n" for number in range(60))
+        + f"def parts(): return [{', '.join(f'part{number}' for number in range(60))}]"
+    )
+    notebook.check("import whole\n[part.SEEN.append(1) for part in whole.parts()]")
+    assert notebook.check("%%remote\nsum(len(part.SEEN) for part in whole.parts())") == "60"
+
+
+def test_a_modules_objects_that_pickle_cannot_load_do_not_stop_a_cell(notebook, tmp_path):
+    (tmp_path / "units.py").write_text(
+        "class Ratio:\n"
+        "    def __new__(cls, top): self = super().__new__(cls); self.top = top; return self\n"
+        "class Fragile:\n"
+        "    size = 0\n"
+        "    def __getstate__(self): return [1]\n"
+        "    def __setstate__(self, state): raise OSError('broken')\n"
+        "HALF, GLASS = Ratio(1), Fragile()\n"
+    )
+    notebook.check("import units; units.HALF.top = 2")
+    first = notebook.check("%%remote\nprint(units.HALF.top, units.GLASS.size)")
+    assert first.startswith("`units.GLASS` cannot be rebuilt")
+    assert first.endswith("2 0")
+    assert notebook.check("%%remote\nunits.HALF.top, units.GLASS.size") == "(2, 0)"
+
+
+@pytest.mark.parametrize("notebook", ["local"], indirect=True)
+def test_a_library_that_replaces_itself_or_sets_its_log_level_on_import_is_followed(notebook, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "shifty.py").write_text(
+        "import logging, sys, types\n"
+        "logging.getLogger('shifty').setLevel('WARNING')\n"
+        "class Lazy(types.ModuleType):\n"
+        "    def __getattr__(self, name):\n"
+        "        if name != 'answer': raise AttributeError(name)\n"
+        "        return 42\n"
+        "def replace():\n"
+        "    sys.modules[__name__] = Lazy(__name__)\n"
+        "    vars(sys.modules[__name__]).update(globals())\n"
+        "replace()\n"
+    )
+    notebook.check(f"import logging, sys; sys.path.append({str(folder)!r})")
+    notebook.check("import shifty; shifty.replace(); logging.getLogger('shifty').setLevel('ERROR')")
+    assert notebook.check("%%remote\nshifty.answer, logging.getLogger('shifty').level") == "(42, 40)"
+    assert notebook.check("logging.getLogger('shifty').level") == "40"
