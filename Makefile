@@ -41,7 +41,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 $(VENV)/.torch: | $(BIN)/uv
-	$(BIN)/python -m pip install --quiet torch==2.13.0 accelerate datasets transformers
+	$(BIN)/python -m pip install --quiet torch==2.13.0 accelerate datasets lightgbm transformers xgboost-cpu
 	touch $@
 
 $(VENV)/.lowest: $(VENV)/.test

@@ -28,6 +28,8 @@ class Tracebacks:
         shell.showtraceback, shell.debugger = self._show, self._debug
         self.debug_remote: Callable[[], None] | None = None
         """Opens the debugger on the last remote error."""
+        self.explain: Callable[[BaseException], None] = lambda error: None
+        """May add a note to a local error before it is shown."""
 
     def adopt(
         self, error: BaseException, lines: list[str] | None, shown: bool, debug: Callable[[], None] | None
@@ -50,6 +52,8 @@ class Tracebacks:
         error = getattr(sys, "last_value", None) if raised is None else raised
         last = self._last
         if last is None or error is not last.error:
+            if error is not None:
+                self.explain(error)
             self._show_local(exc_tuple, *args, **options)
             return
         self._shell._get_exc_info(exc_tuple)  # sets sys.last_value

@@ -53,6 +53,7 @@ class Workspace:
         self.widgets = RemoteWidgets(self._deliver)
         self.transport = ShellTransport(self)
         self.variables = KernelVariables(ipython, self.transport)
+        tracebacks.explain = self.variables.explain
         self.succession = Succession(self)
         self._allowance = Allowance() if self.front.jupyter else None
 

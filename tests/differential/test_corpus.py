@@ -1,6 +1,8 @@
 """Every cell of the corpus shows the same with `%%remote` as without, but for those that `known` lists."""
 
+import importlib.util
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +63,14 @@ def test_the_chosen_cells_really_run_elsewhere_over_the_chosen_link(link):
 def test_remote_cells_change_no_output(notebook, mode, link):
     remote = remote_cells(mode, len(notebook.cells))
     require_match(notebook, run(notebook, remote, link), remote, known.LIMITS.get(notebook.name, ()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("accelerate"), reason="`make test-slow` installs what it needs")
+@pytest.mark.parametrize(("mode", "link"), [("odd", "local"), ("even", "grpc")])
+@pytest.mark.parametrize("name", ["boosting", "hugging_face"])
+def test_a_model_is_trained_on_one_side_with_what_the_other_has_made(name, mode, link):
+    notebook = notebooks.read(Path(__file__).with_name("models") / f"{name}.cells")
+    assert not any(map(failures, plain(notebook)))
+    remote = remote_cells(mode, len(notebook.cells))
+    require_match(notebook, run(notebook, remote, link), remote)

@@ -130,3 +130,13 @@ def test_an_unpicklable_argument_gives_a_clear_error_and_the_kernel_carries_on(k
     error = kernel.run("same.remote(threading.Lock())", timeout=5).error
     assert error["ename"] == "TypeError" and "same" in error["evalue"] and "lock" in error["evalue"]
     assert kernel.check("nbray.get(same.remote(3))") == "3"
+
+
+@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local object", "remote object"])
+def test_a_library_that_refuses_a_stand_in_is_told_apart_from_the_objects_own_error(local, sides):
+    local.check("import pandas as pd, sqlite3, threading")
+    local.check(sides[0] + "lock, database = threading.Lock(), sqlite3.connect(':memory:')")
+    assert "`lock` is a stand-in" in local.run(sides[1] + "pd.DataFrame(lock)").traceback
+    own = local.run(sides[1] + "pd.read_sql('select * from absent', database)").traceback
+    assert "no such table" in own
+    assert "stand-in" not in own

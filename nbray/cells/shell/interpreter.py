@@ -195,8 +195,8 @@ class Interpreter(InteractiveShell):
     def showtraceback(self, exc_tuple: Any = None, *args: Any, **options: Any) -> None:
         _, error, trace = exc_tuple or sys.exc_info()
         if error is not None and self.cell is not None:
-            hide_our_frames(error, trace)
             self.explain(error)
+            hide_our_frames(error, trace)
             timeout = self.cell.timeout
             if isinstance(error, KeyboardInterrupt) and timeout and time.monotonic() - self._started >= timeout:
                 self._timeout = as_timeout(timeout, trace)

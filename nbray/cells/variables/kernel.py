@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, namespace, proxies, sets
+from nbray.cells.variables import attachments, figures, misuse, namespace, proxies, sets
 from nbray.cells.variables.ambient import leave_streams
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.calls import Calls
@@ -223,6 +223,10 @@ class KernelVariables:
     def serve(self, shell: str, question: Any) -> Any:
         """Answer a running cell's question, on the main thread. An error in user code is part of the answer."""
         return self._calls.serve(shell, question)
+
+    def explain(self, error: BaseException) -> None:
+        """Add a note to a local cell's error, if a stand-in is to blame."""
+        misuse.explain(error, self._ipython.user_ns, in_kernel=True)
 
     def remember(self, result: Any) -> None:
         """Make `Outcome.result` the running cell's `_` and `Out[n]`, without displaying or fetching it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbray.api import streams
 from nbray.cells.names import Names
-from nbray.cells.variables import ambient, attachments, figures, modules, namespace, proxies, states, traces
+from nbray.cells.variables import ambient, attachments, figures, misuse, modules, namespace, proxies, states, traces
 from nbray.cells.variables.copies import globals_of, needed_for
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
@@ -180,8 +180,9 @@ class ShellVariables:
         return report if threads is None else report._replace(threads=threads)
 
     def explain(self, error: BaseException) -> None:
-        """Add a note to the cell's error, before it is shown, if it is a `NameError` that `--in` would mend."""
+        """Add a note to the cell's error, before it is shown, if a stand-in or a name that was not sent is to blame."""
         run = self._run
+        misuse.explain(error, self._namespace, in_kernel=False)
         if run is None or not isinstance(error, NameError) or isinstance(error, UnboundLocalError):
             return
         name = error.name or str(error).partition("'")[2].partition("'")[0]

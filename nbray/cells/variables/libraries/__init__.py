@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from nbray.cells.variables.layout import Reducer, Reduction, base_of, lineage, reduce_raw, stays
-from nbray.cells.variables.libraries import accelerators, frames, images, plots, shells, tensors
+from nbray.cells.variables.libraries import accelerators, boosting, frames, images, plots, shells, tensors
 
 _BULKY = 1 << 16
 
@@ -57,6 +57,9 @@ _REDUCERS: dict[str, Reducer] = {
     "bs4.PageElement": _reduce_element,
     "torch.UntypedStorage": tensors.reduce_storage,
     "torch.Tensor": tensors.reduce_tensor,
+    "xgboost.DMatrix": boosting.reduce_matrix,
+    "lightgbm.Dataset": boosting.reduce_dataset,
+    **{f"sqlalchemy.{name}": stays for name in ("Mapper", "ClassManager", "QueryableAttribute", "registry")},
     **dict.fromkeys(accelerators.STATES, accelerators.reduce_state),
     **{f"IPython.{name}": shells.reduce_part_of_ipython for name in _OF_IPYTHON},
     **dict.fromkeys(("ipywidgets.Widget", "tqdm.tqdm", "logging.Handler", "multiprocessing.Connection"), stays),
