@@ -103,6 +103,17 @@ def test_a_large_result_goes_from_node_to_node_and_not_through_the_server(server
     assert peak_memory(server.pid) - memory < 10 * MB  # nor has it mapped the object from its node's store
 
 
+def test_a_function_with_a_large_global_reaches_each_node_in_each_environment(monkeypatch):
+    table = np.arange(MB)
+
+    def read():
+        return int(table[-1]), os.environ["ROUND"]
+
+    for round in "12":
+        monkeypatch.setenv("ROUND", round)
+        assert nbray.get([on(name, read).remote() for name in ("left", "right")]) == [(MB - 1, round)] * 2
+
+
 def test_a_workers_put_outlives_the_worker_and_reaches_the_client():
     inner = nbray.get(on("left", lambda: nbray.put(np.arange(MB))).options(max_calls=1).remote())
     assert nbray.get(on("right", lambda array: int(array[-1])).remote(inner)) == MB - 1

@@ -134,3 +134,16 @@ def test_inputs_are_remembered_without_the_magic(sides):
         == "%pwd %pwd get_ipython().run_line_magic('pwd', '') print"
     )
     assert change(f"%history {number - 1}-{number}") == "len(In)\n%pwd"
+
+
+def test_a_password_in_a_url_and_a_librarys_path_stay_on_their_machine(separate):
+    values = {"DATABASE": "postgresql://me:hunter2@db/x", "PLUGINS": "/x/site-packages/qt", "COLOUR": "red"}
+    separate.check(f"import os\nnames = {list(values)}\nos.environ.update({values})")
+    read = "os.environ['THERE'] = '/y/site-packages'\n[os.environ.get(name) for name in names]"
+    first = separate.run(f"%%remote\n{read}")
+    assert first.text == "[None, None, 'red']"
+    assert "secrets: DATABASE" in first.status
+    assert separate.check("'THERE' in os.environ, os.environ['PLUGINS']") == "(False, '/x/site-packages/qt')"
+    assert separate.check(f"%%remote --env DATABASE\n{read}") == str([values["DATABASE"], None, "red"])
+    separate.check("for name in names: del os.environ[name]")
+    assert separate.check("%%remote\ndel os.environ['THERE']\n[name for name in names if name in os.environ]") == "[]"

@@ -1,6 +1,7 @@
 """State that lives in modules, not in variables, and that a cell expects to find as the last cell left it."""
 
 import os
+import pickle
 import re
 import sys
 from collections.abc import Iterable
@@ -10,15 +11,15 @@ from nbray.api import streams
 from nbray.cells.variables import states
 from nbray.cells.variables.importing import import_quietly
 from nbray.cells.variables.settings import SETTINGS
-from nbray.client.process import MACHINE, SECRET, inherited_environment
+from nbray.client.process import MACHINE, inherited_environment, is_library_path, is_secret
 
 Changes = dict[str, states.Items]
 """For each setting, its changed items."""
 
 
-def may_leave(name: str, source: str, env: Iterable[str]) -> bool:
-    """Whether a setting of this name may go to a separate server: a secret has to be named."""
-    return not SECRET.search(name) or name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
+def is_named(name: str, source: str, env: Iterable[str]) -> bool:
+    """Only then does a secret go to a separate server."""
+    return name in env or re.search(rf"\b{re.escape(name)}\b", source) is not None
 
 
 class Ambient:
@@ -64,19 +65,30 @@ class Ambient:
 
     def _guard(self, changes: Changes, source: str, env: Iterable[str]) -> None:
         variables = changes.pop("environ", {})
-        secrets = {key: variables.pop(key) for key in list(variables) if self._guarded and SECRET.search(key)}
+        variables = self._portable(variables)
+        guarded = {key: os.environ.get(key, "") for key in variables if self._guarded}
+        secrets = {key: variables.pop(key) for key in guarded if key in self._secrets or is_secret(key, guarded[key])}
         first, self._secrets = secrets.keys() - self._secrets.keys(), self._secrets | secrets
         for key, value in list(self._secrets.items()):
-            if value is None or may_leave(key, source, env):
+            if value is None or is_named(key, source, env) or not is_secret(key, os.environ.get(key, "")):
                 variables[key] = self._secrets.pop(key)
         variables |= states.pickled({key: os.environ[key] for key in env if key in os.environ})
         self.held_back = sorted(first & self._secrets.keys())
         if variables:
             changes["environ"] = variables
 
+    def _portable(self, variables: states.Items) -> states.Items:
+        """Without the paths that libraries have set for one of two machines."""
+        return {
+            key: data
+            for key, data in variables.items()
+            if not (self._guarded and data and is_library_path(pickle.loads(data)))
+        }
+
     def apply(self, changes: Changes) -> None:
         """Take the other process's changes, and know that it has them."""
         for name, items in changes.items():
+            items = self._portable(items) if name == "environ" else items
             states.write(name, items)
             if SETTINGS[name].module not in sys.modules:
                 self._items[name] = dict(states.waiting[name])

@@ -22,6 +22,7 @@ from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.origins import is_like_function, origin
 from nbray.cells.variables.traits import Kind, traits_of
 from nbray.client.imports import when_imported
+from nbray.client.process import is_secret
 
 _stranded: dict[str, Any] = {}
 """Values whose module or class this side lacks. Without them it would seem to have deleted the attribute."""
@@ -52,12 +53,13 @@ def _get(name: str) -> Any:
     return MISSING if owner is None else getattr(owner, attribute, MISSING)
 
 
-def could_be_secret(name: str) -> bool:
+def holds_secret(name: str) -> bool:
     """In the user's modules, that is a string which their source, which the other side has, does not give away."""
     value, source = _get(name), loaded.sources.get(module_of(name))
-    if source is None:
-        return value is not MISSING and not callable(value)
-    return isinstance(value, str | bytes) and repr(value)[1:-1] not in source.text
+    attribute = name.rpartition(":")[2]
+    if isinstance(value, str | bytes):
+        return is_secret(attribute, value) and (source is None or repr(value)[1:-1] not in source.text)
+    return source is None and value is not MISSING and not callable(value) and is_secret(attribute, "")
 
 
 def value_in(namespace: dict[str, Any], name: str) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 from nbray.cells.names import identifiers
 from nbray.cells.own_modules import is_users
 from nbray.cells.variables import attachments, figures, modules, namespace, threads, traces
-from nbray.cells.variables.ambient import Ambient, may_leave
+from nbray.cells.variables.ambient import Ambient, is_named
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.directory import Directory
@@ -79,7 +79,7 @@ class Exchange:
     def gathering(self, shell: str | None, source: str = "", env: Collection[str] = ()) -> Gathering:
         """`source` and `env` say which secrets may go."""
         private = self._transport.private
-        return Gathering(self._ipython, self._directory, shell, lambda name: private or may_leave(name, source, env))
+        return Gathering(self._ipython, self._directory, shell, lambda name: private or is_named(name, source, env))
 
     def update(
         self,

@@ -100,7 +100,7 @@ class Gathering:
 
     def _is_secret(self, name: str) -> bool:
         """`openai.api_key` is held back as an environment variable of that name would be."""
-        return not self._may_leave(name.rpartition(":")[2]) and attachments.could_be_secret(name)
+        return not self._may_leave(name.rpartition(":")[2]) and attachments.holds_secret(name)
 
     def _bind(self, names: Iterable[str]) -> None:
         values = {}
