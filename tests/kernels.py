@@ -18,6 +18,9 @@ from jupyter_client.kernelspec import KernelSpec
 
 PATIENCE = 90
 
+_TRANSFER_BAR = re.compile(r"(Up|Down)loading[^:\n]*: +\d+%\|")
+"""Any transfer gets one on a busy machine, until it ends."""
+
 
 class Result:
     """What a notebook shows under one cell. It keeps changing while output arrives, also after the cell has ended."""
@@ -38,10 +41,10 @@ class Result:
 
     @property
     def outputs(self):
-        """nbformat-style outputs, without nbray's status lines, and with neighbouring pieces of a stream joined."""
+        """nbformat-style outputs, without nbray's status lines and bars, and with a stream's pieces joined."""
         joined = []
         for output in self.all_outputs:
-            if "nbray" in output.get("metadata", {}):
+            if "nbray" in output.get("metadata", {}) or _TRANSFER_BAR.match(_plain_text(output)):
                 continue
             if "name" in output and joined and joined[-1].get("name") == output["name"]:
                 joined[-1] = {**output, "text": joined[-1]["text"] + output["text"]}
