@@ -1,9 +1,9 @@
 """Brings the kernel into step with a shell's lingering threads, around each cell elsewhere that shares their data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from nbray.cells.names import Names
+from nbray.cells.names import Names, of_cell
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.gather import local_reach
@@ -20,11 +20,12 @@ class Following:
         self._owed = set[str]()
         """The shells whose threads have yet to see what a cell has done."""
 
-    def before(self, names: Names, shell: str | None = None) -> list[str]:
+    def before(self, source: str, also: Iterable[str] = (), shell: str | None = None) -> list[str]:
         """For a cell that runs in this shell, or in the kernel. Returns notes."""
         busy = {name: peer.threads for name, peer in self._exchange.peers.items() if peer.threads and name != shell}
         if not busy:
             return []
+        names = of_cell(source).union(Names(reads=frozenset(also)))
         found, notes = local_reach(self._ipython, self._directory.heap, names), list[str]()
         uids = closure(found.uids, self._directory.parts)
         for name, threads in busy.items():

@@ -81,7 +81,7 @@ class KernelVariables:
 
     def before_local_cell(self, source: str) -> Outcome:
         """Fetch the remote values that a local cell reads. Not for a `%%remote` cell."""
-        outcome = Outcome(notes=self._following.before(of_cell(source)))
+        outcome = Outcome(notes=self._following.before(source))
         self._last_source = source
         self.bequest.read_locally(source)
         for job in self._exchange.jobs():
@@ -121,7 +121,7 @@ class KernelVariables:
         Before a cell that is not a job, wait for that shell's jobs and `receive` them. May raise `VariableError`.
         """
         names = self._names_of(source, also)
-        notes = self._following.before(names, shell)
+        notes = self._following.before(source, names.reads, shell)
         self._last_source = "" if job else source
         if job is not None and (inherited := self._exchange.inherited_reads(shell, names.reads)):
             names = names.union(Names(reads=frozenset(inherited)))
@@ -278,15 +278,17 @@ class KernelVariables:
         self, source: str, name: str, values: list[Any], *, also: Iterable[str] = (), env: Iterable[str] = ()
     ) -> Any:
         """For `--each name=values`: all that the copies read. `nbray.put` it once, for `begin_copy`."""
+        names = self._names_of(source, also)
+        notes = self._following.before(source, names.reads)
         gathering = self._exchange.gathering(None, source, list(env))
         gathering.checked.add(name)
         packed = [gathering.value(value, name) for value in values]
-        gathering.read(self._names_of(source, also), attached=self._exchange.attached)
+        gathering.read(names, attached=self._exchange.attached)
         self._directory.commit(gathering.scan)
         gathering.refuse_stand_ins("a copy made by --each")
         ticket = self._exchange.ticket("--each", source=source)
         update: Update = self._exchange.update(ticket, gathering, packed, list(env), self._exchange.new_peer())
-        for note in ticket.outcome.notes:
+        for note in (*notes, *ticket.outcome.notes):
             print(note, file=sys.stderr)
         return name, update._replace(job=True, launch=self._launch())
 

@@ -49,6 +49,15 @@ def test_a_shells_thread_keeps_its_variables_and_every_cell_sees_its_work(notebo
     assert notebook.check("log, total") == "([0, 'cell', 10, 20], 103)"
 
 
+def test_the_copies_of_a_sweep_see_a_threads_work(notebook):
+    notebook.check("log, total, scale = [], 0, 1")
+    notebook.check("%%remote" + COUNTER)
+    for step in range(3):
+        notebook.step(step)
+    notebook.check("%%remote --each n=[1] --into seen\nlog[n], total")
+    assert notebook.check("seen") == "[(1, 3)]"
+
+
 def test_a_thread_that_was_given_its_object_and_a_pools_waiting_calls_keep_theirs(notebook):
     notebook.check("seen, scale = {}, 3")
     notebook.check(
