@@ -29,8 +29,11 @@ _OPAQUE = {CodeType, FrameType}
 _MOST_ITEMS, _MOST_OBJECTS = 1000, 20_000
 """A longer container is taken for data, and so is any that is met after this many objects."""
 
+_FEW_ITEMS, _MANY_OBJECTS = 16, 2000
+"""Past this many, only a container of a few items is looked into. An `Executor` searches for every call."""
+
 _LIBRARY_DEPTH = 3
-"""Enough for a pipeline's estimator or a frozen distribution, and too little to wander through the process."""
+"""Enough for a splitter or a frozen distribution, and too little to wander through the process."""
 
 
 def _seed(state: Any, salt: Salt) -> int:
@@ -115,7 +118,8 @@ class _Search:
             if _is_own_class(value):
                 self._add([*vars(value).values(), *value.__bases__], 0)
         elif issubclass(cls, _CONTAINERS):
-            items = gc.get_referents(value) if len(self._seen) < _MOST_OBJECTS and _is_short(value) else []
+            most = _MOST_ITEMS if len(self._seen) + len(self._todo) < _MANY_OBJECTS else _FEW_ITEMS
+            items = gc.get_referents(value) if len(self._seen) < _MOST_OBJECTS and _length(value) <= most else []
             is_one_each = cls in (list, tuple) and len(items) > 1 and all(_core(item) is not None for item in items)
             if not (is_one_each or _is_data(items)):  # With a generator for each item, the user has made the streams.
                 self._add(items, depth)
@@ -123,6 +127,8 @@ class _Search:
             self._add(gc.get_referents(value), depth)
         elif "__globals__" in vars(cls):  # compiled, and the collector would give all its globals
             self._add([getattr(value, "__self__", None)], depth)
+        elif issubclass(cls, getattr(sys.modules.get("sklearn.base"), "BaseEstimator", ())):
+            self._add([cls], 0)  # Its clones count on equal copies of `random_state`.
         elif _is_own_class(cls):
             self._add([cls, *gc.get_referents(value)], 0)
         elif depth < _LIBRARY_DEPTH and cls not in _OPAQUE and not str(cls.__module__).startswith("nbray.client."):
@@ -141,9 +147,9 @@ class _Search:
             self._add(map(sys.modules.get, lazy), 0)
 
 
-def _is_short(container: Any) -> bool:
+def _length(container: Any) -> int:
     base: Any = next(base for base in _CONTAINERS if issubclass(type(container), base))
-    return bool(base.__len__(container) <= _MOST_ITEMS)
+    return int(base.__len__(container))
 
 
 def _is_data(items: list[Any]) -> bool:

@@ -83,3 +83,13 @@ def test_generators_that_are_given_to_each_item_keep_their_streams(kernel):
     assert kernel.check("nbray.map(lambda own: own.random(), rngs, progress=False) == plain") == "True"
     kernel.check("nbray.util.joblib.register_nbray(); calls = [joblib.delayed(own.random)() for own in rngs]")
     assert kernel.check("joblib.Parallel(2, backend='nbray')(calls) == plain") == "True"
+
+
+def test_the_clones_of_an_estimator_begin_alike(kernel):
+    kernel.check(
+        "from sklearn.base import clone\nfrom sklearn.dummy import DummyClassifier\n"
+        "base = DummyClassifier(strategy='uniform', random_state=numpy.random.RandomState(0))\n"
+        "def guess(_): return clone(base).fit([[0], [1]], [0, 1]).predict([[0]] * 40).tolist()\n"
+        "before = guess(0)"
+    )
+    assert kernel.check("[*nbray.map(guess, range(2), progress=False), guess(0)] == [before] * 3") == "True"
