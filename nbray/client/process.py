@@ -18,13 +18,13 @@ SECRET = re.compile(
 """A setting with one of these in its name goes to a separate server only when the user names it."""
 
 _SECRET_TEXT = re.compile(
-    r"://[^/\s:]*:[^/\s]+@|^(Bearer|Basic) [\w.~+/=-]+$|PRIVATE KEY-----"
+    r"://[^/\s:]*:[^/\s]+@|^Bearer [\w.~+/=-]+$|^Basic [\w+/=]{12,}$|PRIVATE KEY-----"
     r"|(^|[?&;\s])(\w*(password|secret|token|(api|access|account)_?key)|pwd|sig)=[^&;\s]",
     re.IGNORECASE,
 )
 """A URL or a connection string with a password, the value of an Authorization header, or a private key."""
 
-
+_LONGEST_SECRET = 16 << 10
 _LIBRARY_FOLDER = re.compile(r"(site|dist)-packages([/\\]|$)|[/\\](torchinductor_|matplotlib-)[^/\\]*([/\\]|$)")
 _SHARED_PREFIXES = ("/", "/usr", "/usr/local")
 
@@ -40,7 +40,8 @@ def is_library_path(value: str) -> bool:
 
 def is_secret(name: str, value: str | bytes) -> bool:
     """Whether a variable or a setting looks like one, by its name or by its text."""
-    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    start = value[:_LONGEST_SECRET]
+    text = start.decode("latin-1") if isinstance(start, bytes) else start
     return bool(SECRET.search(name) or _SECRET_TEXT.search(text))
 
 

@@ -300,6 +300,7 @@ def test_the_settings_beside_a_secret_follow_and_the_worker_keeps_its_own_secret
         *[(name, "x", True) for name in ("DB_PASS", "MYSQL_PWD", "['Authorization']", "BASIC_AUTH", "CREDENTIALS")],
         *[("URL", text, True) for text in ("redis://:pw@host", "https://a/b?api_key=1", "host=a password=b")],
         ("HEADER", b"Bearer abc.def", True),
+        ("PLAN", "Basic plan", False),
         *[(name, "x", False) for name in ("TOKENIZERS_PARALLELISM", "N_PASSES", "AUTHOR", "BYPASS")],
         *[("URL", text, False) for text in ("http://host:80/a@b", "ssh://me@host:22", "Basic training run")],
     ],

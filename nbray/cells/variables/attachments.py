@@ -7,12 +7,13 @@ data of the user's own modules and of their classes. `pandas.DataFrame.f` is nam
 import abc
 import contextlib
 import functools
+import os
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nbray.cells.own_modules import is_users, loaded
+from nbray.cells.own_modules import is_users
 from nbray.cells.variables import libraries, proxies, reducers
 from nbray.cells.variables.definitions import is_dynamic, is_importable, is_importable_module, lookup
 from nbray.cells.variables.heap import Heap
@@ -54,12 +55,13 @@ def _get(name: str) -> Any:
 
 
 def holds_secret(name: str) -> bool:
-    """In the user's modules, that is a string which their source, which the other side has, does not give away."""
-    value, source = _get(name), loaded.sources.get(module_of(name))
-    attribute = name.rpartition(":")[2]
-    if isinstance(value, str | bytes):
-        return is_secret(attribute, value) and (source is None or repr(value)[1:-1] not in source.text)
-    return source is None and value is not MISSING and not callable(value) and is_secret(attribute, "")
+    """The data of the user's modules is like variables, unless it repeats a secret of the environment."""
+    value, attribute = _get(name), name.rpartition(":")[2]
+    if value is MISSING or callable(value) or not is_secret(attribute, value if type(value) is str else ""):
+        return False
+    if not is_users(module_of(name)):
+        return True
+    return type(value) is str and any(text == value != "" and is_secret(key, text) for key, text in os.environ.items())
 
 
 def value_in(namespace: dict[str, Any], name: str) -> Any:

@@ -173,19 +173,20 @@ def test_a_file_that_a_module_begins_on_import_is_not_emptied_by_the_shell(noteb
 
 @pytest.mark.parametrize("notebook", ["grpc"], indirect=True)
 def test_a_secret_that_a_module_has_read_goes_to_a_separate_server_only_when_it_is_named(notebook, tmp_path):
-    (tmp_path / "secret").write_text("hunter2")
     (tmp_path / "vault.py").write_text(
-        "import pathlib\n"
-        "API_KEY = pathlib.Path('secret').read_text() if pathlib.Path('secret').exists() else None\n"
-        "SORT_KEY, MAX_TOKENS = 'date', 1\n"
+        "import os\n"
+        "API_KEY = os.environ.get('VAULT_TOKEN')\n"
+        "SORT_KEY, MAX_TOKENS, CACHE_KEY = 'date', 1, 'v' + str(1)\n"
         "class Database: password = API_KEY\n"
-        "def change(): global SORT_KEY, MAX_TOKENS; SORT_KEY, MAX_TOKENS = 'name', 2\n"
+        "def change(): global MAX_TOKENS; MAX_TOKENS = 2\n"
         "def peek(): return API_KEY, Database.password, SORT_KEY, MAX_TOKENS\n"
     )
-    notebook.check("import vault; vault.change()")
+    notebook.check(
+        "import os; os.environ['VAULT_TOKEN'] = 'hunter2'\nimport vault; vault.change(); vault.SORT_KEY = 'name'"
+    )
     first = notebook.run("%%remote\nvault.peek()")
     assert first.text == "(None, None, 'name', 2)"
-    assert "secrets: vault.API_KEY, vault.Database.password. `--env API_KEY`" in first.status
+    assert "secrets: VAULT_TOKEN, vault.API_KEY, vault.Database.password. " in first.status
     assert notebook.check("vault.peek()") == "('hunter2', 'hunter2', 'name', 2)"
     assert notebook.check("%%remote --env API_KEY\nvault.peek()") == "('hunter2', None, 'name', 2)"
 
