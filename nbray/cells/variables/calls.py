@@ -47,6 +47,10 @@ class Calls:
             gathering = self._exchange.gathering(ticket.shell)
             values = [gathering.value(value, name) for value in (proxy, *args, *kwargs.values())]
             gathering.read(NOTHING)
+            shared = self._exchange.peers[ticket.shell].shared
+            if shared and method not in ("__getattr__", "__next__"):  # The call may wait for a thread's work.
+                gathering.read_shared(shared)
+                ticket.roots = gathering.roots()
             self._directory.commit(gathering.scan)
             with self._exchange.undone_on_error(ticket):
                 ticket.request = self._exchange.update(ticket, gathering, values)

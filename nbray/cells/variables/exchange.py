@@ -22,6 +22,7 @@ from nbray.cells.variables.gather import Gathering
 from nbray.cells.variables.heap import closure
 from nbray.cells.variables.inheritance import Bequest
 from nbray.cells.variables.interface import Transport, count, dotted
+from nbray.cells.variables.lingering import rescue
 from nbray.cells.variables.messages import (
     RESULT,
     Behind,
@@ -49,6 +50,8 @@ class Peer:
     modules: modules.Sender
     threads: Threads | None = None
     """What its lingering threads have used since the kernel was last in step with them."""
+    shared: Threads | None = None
+    """The part of that which the running cell uses too."""
 
 
 class Exchange:
@@ -249,7 +252,7 @@ class Exchange:
         stale = {uid for uid in changed if heap.has(uid)}
         wanted = {uid: ticket.owners.get(uid, "a value") for uid in report.changed if uid in stale} | wanted
         if ticket.beside_threads and ticket.job is None:
-            for uid, copy in threads.rescue(heap, stale).items():
+            for uid, copy in rescue(heap, stale).items():
                 user_ns[self._threads_name(ticket, uid)] = copy
         load = self._arrivals.load(wanted, given, stale, outcome, ticket.shell)
         for name in self._current(ticket, report.deleted):

@@ -29,8 +29,10 @@ class Following:
         found, notes = local_reach(self._ipython, self._directory.heap, names), list[str]()
         uids = closure(found.uids, self._directory.parts)
         for name, threads in busy.items():
-            if threads.uids & uids or threads.writes & found.names.reads or threads.names & found.names.writes:
+            shared = (threads.writes & found.names.reads) | (threads.names & found.names.writes)
+            if shared or threads.uids & uids:
                 self._owed.add(name)
+                self._exchange.peers[name].shared = Threads(shared, shared, threads.uids & uids)
                 if self._is_free(name):
                     notes += self._step(name)
                 else:
@@ -41,6 +43,8 @@ class Following:
         return notes
 
     def after(self) -> list[str]:
+        for peer in self._exchange.peers.values() if self._owed else ():
+            peer.shared = None
         free = list(filter(self._is_free, self._owed))
         self._owed.difference_update(free)
         return [note for shell in free for note in self._step(shell)]

@@ -8,7 +8,7 @@ from nbray.cells.variables import attachments, namespace
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.interface import VariableError
-from nbray.cells.variables.messages import Bindings, Link, Record, Spans, Uid, Value
+from nbray.cells.variables.messages import Bindings, Link, Record, Spans, Threads, Uid, Value
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.reach import Reach, reach
 from nbray.cells.variables.scan import Scan
@@ -97,6 +97,15 @@ class Gathering:
                 break
             self._bind(todo)
         self.scan.finish()
+
+    def read_shared(self, threads: Threads) -> None:
+        """Add what a shell's threads use. Variables come first, so that an object is known by its name."""
+        heap = self._directory.heap
+        entries = ((name, heap.find(value)) for name, value in namespace.variables(self._ipython))
+        named = [name for name, entry in entries if entry is not None and entry.uid in threads.uids]
+        self.read(Names(reads=threads.names.union(named)))
+        self.walk([uid for uid in threads.uids if heap.has(uid) or self._directory.sources(uid)], "a value")
+        self.read(NOTHING)
 
     def _is_secret(self, name: str) -> bool:
         """`openai.api_key` is held back as an environment variable of that name would be."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names, of_cell
-from nbray.cells.variables import attachments, figures, misuse, namespace, proxies, sets
+from nbray.cells.variables import attachments, figures, misuse, proxies, sets
 from nbray.cells.variables.ambient import leave_streams
 from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.calls import Calls
@@ -249,12 +249,8 @@ class KernelVariables:
         return self.receive(ticket, report)
 
     def _sync(self, shell: str, threads: Threads) -> Outcome:
-        gathering, heap = self._exchange.gathering(shell), self._heap
-        for name, value in namespace.variables(self._ipython):  # First, so that an object is known by its name.
-            if (entry := heap.find(value)) is not None and entry.uid in threads.uids:
-                gathering.read(Names(reads=frozenset({name})))
-        gathering.walk([uid for uid in threads.uids if heap.has(uid) or self._directory.sources(uid)], "a value")
-        gathering.read(Names(reads=threads.names))
+        gathering = self._exchange.gathering(shell)
+        gathering.read_shared(threads)
         self._directory.commit(gathering.scan)
         ticket = self._exchange.ticket(shell, roots=gathering.roots())
         with self._exchange.undone_on_error(ticket):

@@ -12,7 +12,7 @@ from nbray.cells.variables.bodies import NAMESPACE, Reader
 from nbray.cells.variables.definitions import is_dynamic, lookup
 from nbray.cells.variables.heap import Entry, Heap, ancestors
 from nbray.cells.variables.layout import CannotPatchError, has
-from nbray.cells.variables.memory import Borrowing, MissingChunkError, completed
+from nbray.cells.variables.memory import Borrowing, MissingChunkError, as_received, completed
 from nbray.cells.variables.messages import Interned, Link, Record, Uid, Value
 from nbray.cells.variables.scan import Scan
 from nbray.cells.variables.traits import Kind, traits_of
@@ -171,7 +171,7 @@ class Load:
         for old, new in self.replaced:
             replace(old, new, spare=(self.objects, self._old))
         self._old.clear()
-        hashes = {uid: record.memory.hashes for uid, record in self.records.items() if record.memory}
+        hashes = {uid: as_received(record.memory) for uid, record in self.records.items() if record.memory}
         for uid in hashes.keys() & self.heap.entries.keys() if self.heap.in_kernel else ():
             hashes[uid] = completed(hashes[uid], self.heap.entries[uid].hashes)
         scan = Scan(self.heap, hashes)

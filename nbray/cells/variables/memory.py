@@ -6,7 +6,7 @@ from pickle import PickleBuffer
 
 from xxhash import xxh3_128_digest
 
-from nbray.cells.variables import reducers
+from nbray.cells.variables import reducers, threads
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.messages import ABSENT, Memory, Record, Spans, Uid
 from nbray.wire.chunks import CHUNK_SIZE
@@ -24,8 +24,9 @@ def whole(data: memoryview, previous: list[bytes]) -> Memory:
     """All of it, but for the chunks that were absent before."""
     count = -(-len(data) // CHUNK_SIZE)
     absent = [old == ABSENT for old in previous] if len(previous) == count else [False] * count
+    unsteady = bool(threads.others())
     hashes = [ABSENT if skip else xxh3_128_digest(_chunk(data, index)) for index, skip in enumerate(absent)]
-    return Memory(hashes, {0: PickleBuffer(data)})
+    return Memory(hashes, {0: PickleBuffer(data)}, unsteady)
 
 
 def within(record: Record, spans: Spans, previous: list[bytes]) -> Record:
@@ -42,6 +43,16 @@ def within(record: Record, spans: Spans, previous: list[bytes]) -> Record:
 def completed(hashes: list[bytes], previous: list[bytes]) -> list[bytes]:
     """Of the kernel's array, once it has taken the changes to a copy that lacks some chunks."""
     return [new or old for new, old in zip(hashes, _aligned(previous, hashes), strict=True)]
+
+
+def as_received(memory: Memory) -> list[bytes]:
+    """The hashes of what has arrived, which would otherwise look like a change that the receiver has made."""
+    hashes = list(memory.hashes)
+    for first, run in memory.runs.items() if memory.unsteady else ():
+        data = memoryview(run).cast("B")
+        for index in range(-(-len(data) // CHUNK_SIZE)):
+            hashes[first + index] = hashes[first + index] and xxh3_128_digest(_chunk(data, index))
+    return hashes
 
 
 def _aligned(previous: list[bytes], hashes: list[bytes]) -> list[bytes]:
@@ -62,7 +73,7 @@ def without(record: Record, known: Container[bytes], previous: list[bytes]) -> R
         if needed:
             runs[index] = PickleBuffer(_chunk(data, index, count))
         index += count
-    return record._replace(memory=Memory(hashes, runs))
+    return record._replace(memory=record.memory._replace(runs=runs))
 
 
 class Borrowing:

@@ -26,6 +26,8 @@ class Memory(NamedTuple):
     """One for each chunk. `ABSENT` for one that the copy does without, since no view of it there shows it."""
     runs: dict[int, PickleBuffer]
     """Consecutive chunks, by the first one's index. The receiver already has the chunks that are left out."""
+    unsteady: bool = False
+    """A thread may have written to it between the hashing and the copying."""
 
 
 class Body(NamedTuple):

@@ -13,13 +13,13 @@ from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.importing import catch_up
 from nbray.cells.variables.inheritance import Inventory
 from nbray.cells.variables.interface import Ask, VariableError, dotted
+from nbray.cells.variables.lingering import Lingering, rescue
 from nbray.cells.variables.load import Load
 from nbray.cells.variables.messages import Call, Export, Link, Record, Release, Report, Uid, Update
 from nbray.cells.variables.namespace import MISSING
 from nbray.cells.variables.repeats import repeats
 from nbray.cells.variables.reporting import Reporter, Run
 from nbray.cells.variables.scan import Scan
-from nbray.cells.variables.threads import Lingering, rescue
 
 
 class ShellVariables:

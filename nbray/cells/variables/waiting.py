@@ -94,6 +94,8 @@ class _Signup:
 
     def acquire(self) -> None:
         state = _state_of(self._future())
+        if state in _ENDED:
+            _call(self._future(), "done")  # Unlike an attribute, a call brings what the future's work has changed.
         self._lock.acquire()
         self.state = state
 

@@ -161,3 +161,37 @@ def test_a_dictionary_that_a_thread_keeps_changing_travels_as_itself(notebook, s
     assert notebook.check(sides[1] + "type(table) is dict") == "True"
     notebook.check(sides[0] + "stop = True; thread.join(); size = len(table)")
     assert notebook.check(sides[1] + "len(table) == size") == "True"
+
+
+WRITING = """
+import numpy as np
+counts, total, stop = np.zeros(2_000_000), 0, False
+def write():
+    global total
+    while not stop:
+        counts[0] += 1
+        total += 1
+        time.sleep(0.0005)
+thread = threading.Thread(target=write)
+thread.start()
+"""
+
+
+@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local thread", "remote thread"])
+def test_reading_an_array_that_a_thread_keeps_writing_loses_no_write(notebook, sides):
+    notebook.check(sides[0] + WRITING)
+    for _ in range(4):
+        notebook.check(sides[1] + "counts[0]")
+    assert notebook.check(sides[0] + "stop = True; thread.join(); bool(counts[0] == total)") == "True"
+    assert notebook.check(sides[1] + "bool(counts[0] == total)") == "True"
+    assert notebook.check("'counts_from_thread' in globals()") == "False"
+
+
+@pytest.mark.parametrize("wait", ["futures.wait([call])", "call.result()", "pool.shutdown()"])
+def test_a_cell_that_has_waited_for_a_shells_future_sees_its_work(notebook, wait):
+    notebook.check(
+        "%%remote\nresults, pool = [], futures.ThreadPoolExecutor(1)\n"
+        "def work(): await_('go'); results.append(1); reach('done')\ncall = pool.submit(work)"
+    )
+    assert notebook.check(f"reach('go'); await_('done'); {wait}; results") == "[1]"
+    notebook.check("pool.shutdown()")
