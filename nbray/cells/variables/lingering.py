@@ -13,7 +13,7 @@ from nbray.cells.variables.copies import load_copy
 from nbray.cells.variables.heap import Heap
 from nbray.cells.variables.messages import Link, Record, Threads, Uid, Update, Value
 from nbray.cells.variables.namespace import MISSING
-from nbray.cells.variables.reach import reach
+from nbray.cells.variables.reach import Reach, reach
 from nbray.cells.variables.scan import Scan
 from nbray.cells.variables.threads import others
 
@@ -55,31 +55,34 @@ class Lingering:
             return own.digest == sent.digest
         return type(own) is type(sent) and own == sent
 
-    def look(self) -> tuple[list[Any], list[FrameType]]:
+    def look(self) -> Reach | None:
         """For `note`. It comes before the report, so that a thread which ends meanwhile is not missed."""
-        threads = others()
-        tops = sys._current_frames() if threads else {}
-        frames = [frame for thread in threads for frame in _stack(tops.get(thread.ident or 0))]
-        held = [value for frame in frames for value in list(frame.f_locals.values())]
-        return [*threads, *held, *asyncio.all_tasks(get_asyncio_loop())], frames
-
-    def note(
-        self, seen: tuple[list[Any], list[FrameType]], known: dict[str, Any], reported: set[Uid]
-    ) -> Threads | None:
-        """After a report, when the objects have their uids."""
-        (roots, frames), namespace, names = seen, self._heap.namespace, NOTHING
-        self._known, self.uids = {}, self.uids - reported
-        if not roots:
+        if (first := self._in_use()) is None:
             return None
-        for frame in frames:
+        second = self._in_use() or first  # A pool's call may have gone from its queue to a frame, and been in neither.
+        return Reach([], first.names.union(second.names), [], first.ids | second.ids)
+
+    def _in_use(self) -> Reach | None:
+        threads, tasks = others(), asyncio.all_tasks(get_asyncio_loop())
+        if not threads and not tasks:
+            return None
+        tops, namespace, names = sys._current_frames(), self._heap.namespace, NOTHING
+        held: list[Any] = [*threads, *tasks]
+        for frame in (frame for thread in threads for frame in _stack(tops.get(thread.ident or 0))):
+            held += list(frame.f_locals.values())
             names = names.union(of_code(frame.f_code)) if frame.f_globals is namespace else names
-        found = reach(self._heap, [*roots, *map(namespace.get, names.reads)])
-        names = names.union(found.names)
-        self._known = {name: known.get(name, MISSING) for name in names.reads | names.writes}
-        self.uids.update(found.uids)
-        return (
-            Threads(frozenset(self._known), names.writes, frozenset(found.uids)) if self._known or found.uids else None
-        )
+        found = reach(self._heap, [*held, *map(namespace.get, names.reads)])
+        return found._replace(names=names.union(found.names))
+
+    def note(self, seen: Reach | None, known: dict[str, Any], reported: set[Uid]) -> Threads | None:
+        """After a report, when the objects have their uids."""
+        self._known, self.uids = {}, self.uids - reported
+        if seen is None:
+            return None
+        self._known = {name: known.get(name, MISSING) for name in seen.names.reads | seen.names.writes}
+        uids = frozenset(entry.uid for entry in map(self._heap.by_id.get, seen.ids) if entry is not None)
+        self.uids |= uids
+        return Threads(frozenset(self._known), seen.names.writes, uids) if self._known or uids else None
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:

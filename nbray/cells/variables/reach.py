@@ -3,7 +3,7 @@
 import gc
 import itertools
 import types
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Set
 from typing import Any, NamedTuple
 
 from nbray.cells.names import NOTHING, Names, of_code
@@ -25,6 +25,8 @@ class Reach(NamedTuple):
     uids: list[Uid]
     names: Names
     proxies: list[Proxy]
+    ids: Set[int] = frozenset()
+    """Of all that it has met, with or without a uid."""
 
 
 def reach(heap: Heap, roots: Iterable[Any], stop: Container[Uid] = ()) -> Reach:
@@ -65,4 +67,4 @@ def reach(heap: Heap, roots: Iterable[Any], stop: Container[Uid] = ()) -> Reach:
                     hubs[cls] = not _HUBS.isdisjoint(lineage(cls))
                 following += () if hubs[cls] else (*gc.get_referents(value), *libraries.hidden_referents(value))
         level = following
-    return Reach(uids, names, proxies)
+    return Reach(uids, names, proxies, seen)

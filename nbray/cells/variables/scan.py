@@ -140,7 +140,7 @@ class Scan:
         anchored = [record for record in self.records.values() if record.outline is not None]
         travelling = self.records.keys() - {record.uid for record in anchored} if anchored else ()
         for record in anchored:
-            uids, names, _ = reach(self.heap, [self.objects[record.uid]], travelling)
+            uids, names, *_ = reach(self.heap, [self.objects[record.uid]], travelling)
             children = tuple(sorted(set(uids) - {record.uid}))
             for uid in closure(filter(travelling.__contains__, children), self._parts):
                 names = names.union(self.records[uid].names)
