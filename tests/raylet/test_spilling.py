@@ -31,8 +31,15 @@ def spill_files(scratch):
 
 
 def push_everything_to_disk(scratch, store_megabytes=20):
-    nbray.put(block(0, store_megabytes - 1))
-    assert spill_files(scratch)
+    """While a reader's pin is still on its way back, the filler goes to disk in the others' place."""
+    size = store_megabytes - 1
+
+    def others_are_there():
+        _filler = nbray.put(block(0, size))
+        with suppress(FileNotFoundError):  # an earlier filler's
+            return 0 < max((path.stat().st_size for path in spill_files(scratch)), default=0) < size * MB
+
+    wait_until(others_are_there)
 
 
 def delete(path):
