@@ -44,6 +44,7 @@ class Holds:
         self._lock = threading.RLock()
         self._hurry = SimpleQueue[None]()
         self._closed = False
+        self._releasing = False
         self._releaser = threading.Thread(target=self._release_forever, name="nbray-releases", daemon=True)
         self._releaser.start()
 
@@ -79,7 +80,7 @@ class Holds:
 
     def catch_up(self) -> None:
         """Waits until all that has been dropped is released. Only the one thread does that, out of Ctrl-C's reach."""
-        if not self._dead.empty() and threading.current_thread() is not self._releaser:
+        if (not self._dead.empty() or self._releasing) and threading.current_thread() is not self._releaser:
             done = SimpleQueue[None]()
             self.after(set(), partial(done.put, None))
             self._hurry.put(None)
@@ -93,6 +94,7 @@ class Holds:
 
     def _release(self, dead: list[_Dead | None]) -> bool:
         """False once the client is closed."""
+        self._releasing = True
         while not self._dead.empty():
             dead.append(self._dead.get())
         slots, ids = self.slots, []
@@ -109,6 +111,7 @@ class Holds:
         for item in dead:
             if type(item) is _Watcher and self._watchers.pop(id(item), None) is item:  # not if Ctrl-C cut `after` short
                 item.action()
+        self._releasing = False
         return not self._closed
 
     def close(self) -> None:

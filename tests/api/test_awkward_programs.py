@@ -319,3 +319,23 @@ def test_map_sees_each_item_of_a_generator_that_refills_one_buffer():
             yield buffer
 
     assert nbray.map(lambda buffer: buffer[0], refilling([None])) == list(range(300))
+
+
+def test_a_question_waits_for_a_release_that_is_under_way():
+    run_script("""
+        import threading, nbray
+        from nbray.api.connection import connected
+        holds, began, ended = connected().holds, threading.Event(), []
+
+        def release():
+            began.set()
+            while holds._dead.empty() and not ended:  # until the question has queued behind it
+                pass
+            ended.append("release")
+
+        holds.after(set(), release)
+        began.wait()
+        nbray.cluster_resources()
+        ended.append("question")
+        assert ended[0] == "release"
+    """)
