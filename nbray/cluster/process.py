@@ -47,7 +47,7 @@ class Process:
                 return Answer(self._read("log"))
             os.truncate(self._folder / "stack", 0)
             os.kill(self.pid, signal.SIGIO)
-            return await await_stack(lambda: bool(self._read("stack")), self._take_stack)
+            return await await_stack(lambda: self._read("stack"), self._take_stack)
         except (FileNotFoundError, ProcessLookupError):
             return Answer("The worker has just died.")
 

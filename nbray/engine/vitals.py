@@ -1,6 +1,7 @@
 """What an engine can tell of a living worker."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import time
@@ -10,9 +11,11 @@ from functools import lru_cache
 from nbray.wire.records import Record, TaskId
 
 STACK_DELAY = 0.01
-"""How long faulthandler is given to finish writing a stack."""
+"""How long faulthandler takes to write a stack, unless the machine is busy."""
 
 _STACK_PATIENCE = 3.0
+_STACKS_END = re.compile(r'(in _run_module_as_main|default_worker\.py", line \d+ in <module>|\n *\.\.\.)\n\Z')
+"""The main thread comes last: its outermost frame in our worker or in Ray's, or the mark for too many frames."""
 
 
 class Vitals(Record):
@@ -54,12 +57,16 @@ def measure(pid: int, task: TaskId) -> Vitals | None:
     return Vitals(times.user + times.system, private, None if gpus is None else gpus.get(pid, 0), task)
 
 
-async def await_stack(has_begun: Callable[[], bool], take: Callable[[], str]) -> Answer:
-    """The worker has been signalled to write its stack. `take` returns the user's frames, and empties the file."""
+async def await_stack(written: Callable[[], str | None], take: Callable[[], str]) -> Answer:
+    """The worker has been signalled to write its stack.
+
+    `written` returns the text so far, or None once the worker is dead. `take` empties it, and gives the user's frames.
+    """
     deadline = time.monotonic() + _STACK_PATIENCE
-    while not has_begun():
-        if time.monotonic() > deadline:
-            return Answer("The worker does not answer. It may be suspended, or stuck inside the operating system.")
+    while (text := written()) is not None and not _STACKS_END.search(text) and time.monotonic() < deadline:
         await asyncio.sleep(STACK_DELAY)
-    await asyncio.sleep(STACK_DELAY)
+    if text is None:
+        return Answer("The worker has just died.")
+    if not text:
+        return Answer("The worker does not answer. It may be suspended, or stuck inside the operating system.")
     return Answer(take() or "The worker is idle.")

@@ -133,8 +133,8 @@ class WorkerProcess:
         self._stack.truncate(0)
         self._process.send_signal(STACK_SIGNAL)
 
-    def has_written_stack(self) -> bool:
-        return os.fstat(self._stack.fileno()).st_size > 0
+    def written_stack(self) -> str | None:
+        return None if self.has_exited() else _contents(self._stack)
 
     def stack(self, consume: bool = False) -> str:
         """The user's frames, of the last crash or request."""

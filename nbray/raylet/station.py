@@ -112,10 +112,7 @@ class Station:
         if question == "log":
             return Answer(process.log())
         process.ask_for_stack()
-        return await await_stack(
-            lambda: process.has_exited() or process.has_written_stack(),
-            lambda: "The worker has just died." if process.has_exited() else process.stack(consume=True),
-        )
+        return await await_stack(process.written_stack, lambda: process.stack(consume=True))
 
     def drain(self) -> None:
         """After the exit: handles what the worker had already sent."""
