@@ -1,5 +1,6 @@
 """The one way in which a function, a class or a method is submitted."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Any, Self
 
@@ -79,8 +80,17 @@ class Callee:
         spec = Submit(client.holds.mint(), target.id, self._name, payload, origin, deps, self._method, how, parent)
         return client, spec, (target, kept)
 
-    def _submit(self, args: tuple[Any, ...], kwargs: dict[str, Any], conversing: bool = False) -> Any:
-        """Returns what `num_returns` calls for: a ref, a list of them, a generator, or None."""
+    def _submit(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        conversing: bool = False,
+        note: Callable[[Any], None] | None = None,
+    ) -> Any:
+        """Returns what `num_returns` calls for: a ref, a list of them, a generator, or None.
+
+        `note` is given that before the call is sent, so that an interrupt cannot leave one that nobody knows of.
+        """
         client, spec, _kept = self._prepare(args, kwargs)
         holds, count = client.holds, spec.options.num_returns
         result: Any = holds.new_ref(spec.id)
@@ -92,6 +102,8 @@ class Callee:
         elif count > 1:
             spec.more_ids = tuple([holds.mint() for _ in range(count - 1)])
             result = [result, *map(holds.new_ref, spec.more_ids)]
+        if note is not None:
+            note(result)
         client.send(spec)
         return result if count else None
 

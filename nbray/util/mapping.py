@@ -103,8 +103,10 @@ class _Mapping:
             task, start, items = self._returned.pop() if self._returned else self._take()
             if not items:
                 return
-            ref = task.remote(start, items)
-            self.running[ref] = _Batch(task, start, items, time.monotonic() - began)
+            task._submit((start, items), {}, note=partial(self._note, task, start, items, began))
+
+    def _note(self, task: Any, start: int, items: list[Any], began: float, ref: api.ObjectRef[Any]) -> None:
+        self.running[ref] = _Batch(task, start, items, time.monotonic() - began)
 
     def _take(self) -> tuple[Any, int, list[Any]]:
         start, size = self._taken, self._size

@@ -11,7 +11,9 @@ import pytest
 from tqdm import tqdm
 
 import nbray
+from nbray.client.client import Client
 from nbray.exceptions import GetTimeoutError
+from nbray.wire.messages import Submit
 from tests.servers import wait_until
 
 pytestmark = pytest.mark.usefixtures("server")
@@ -93,6 +95,22 @@ def test_a_long_call_shows_a_bar_and_an_interrupt_cancels_it(tmp_path, capsys):
         nbray.map(nap, range(50))
     assert "nap: " in capsys.readouterr().err
     assert len(os.listdir(tmp_path)) < 10
+
+
+@pytest.mark.parametrize("sent", [False, True])
+def test_an_interrupt_in_the_middle_of_a_submit_leaves_nothing_running(monkeypatch, sent):
+    send = Client.send
+
+    def interrupted(client, message):
+        if type(message) is not Submit or sent:
+            send(client, message)
+        if type(message) is Submit:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Client, "send", interrupted)
+        nbray.map(time.sleep, [600], name=f"cut short {sent}")
+    wait_until(lambda: [task.state for task in nbray.state.tasks(name=f"cut short {sent}")] == ["cancelled"] * sent)
 
 
 def test_maps_nest():
