@@ -34,10 +34,10 @@ def test_a_generators_items_and_prints_arrive_once_across_cuts(proxy, capsys):
             print(number)
             yield number
 
-    chance, heard = random.Random(6), Heard(capsys)
+    chance = random.Random(6)
     proxy.cut_after([chance.randrange(1, 4000) for _ in range(20)])
     assert [nbray.get(ref) for ref in count.remote()] == list(range(2000))
-    assert heard().split() == [str(number) for number in range(2000)]
+    assert capsys.readouterr().out.split() == [str(number) for number in range(2000)]
     assert proxy.cuts == 20
 
 
