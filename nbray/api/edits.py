@@ -2,32 +2,18 @@
 
 import os
 import sys
-import sysconfig
 import time
-from functools import cache
 from types import ModuleType
 
 from msgspec.structs import replace
 
 from nbray.client.client import Client
+from nbray.client.own_code import is_own_path
 from nbray.wire.records import Needs
 
 _VARIABLE = "NBRAY_EDITS"
 _LONGEST_TRUST = 0.005
 """Seconds. The files are looked at again after this long, or after any wait, unless that takes over 5% of the time."""
-
-
-@cache
-def _libraries() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    return (
-        *(paths[key] + os.sep for key in ("stdlib", "platstdlib")),
-        os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    )
-
-
-def is_own_path(file: str) -> bool:
-    return not file.startswith(_libraries()) and "-packages" not in file
 
 
 def own_file(module: object) -> str | None:

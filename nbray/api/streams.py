@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from cloudpickle.cloudpickle import _extract_code_globals
 from xxhash import xxh3_128_intdigest
 
-from nbray.api.edits import is_own_path, own_file
+from nbray.api.edits import own_file
+from nbray.client.own_code import is_own_path
 from nbray.wire.serialization import ATOMS
 
 Salt = tuple[int, ...]

@@ -4,9 +4,7 @@ This is watched from the moment the extension is loaded, since a file can be edi
 """
 
 import functools
-import site
 import sys
-import sysconfig
 import tokenize
 import warnings
 from collections.abc import Iterable
@@ -14,6 +12,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType
 from typing import NamedTuple
+
+from nbray.client.own_code import is_own_path
 
 
 class Source(NamedTuple):
@@ -26,19 +26,11 @@ class Source(NamedTuple):
     """What a reload would run, if that is something else."""
 
 
-@functools.cache
-def _installed_roots() -> tuple[str, ...]:
-    roots = [*map(sysconfig.get_path, ("stdlib", "platstdlib", "purelib", "platlib")), *site.getsitepackages()]
-    return tuple(f"{Path(root)}/" for root in roots)
-
-
 def is_users_spec(spec: ModuleSpec | None) -> bool:
-    if spec is None or spec.name in ("nbray", "__main__"):
+    if spec is None or spec.name == "__main__":
         return False
     place = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
-    if place is None or (spec.has_location and not place.endswith(".py")):
-        return False
-    if place.startswith(_installed_roots()) or not {"site-packages", "dist-packages"}.isdisjoint(Path(place).parts):
+    if place is None or (spec.has_location and not place.endswith(".py")) or not is_own_path(place):
         return False
     top = Path(place).parent if Path(place).name == "__init__.py" else Path(place)
     return top.name not in _installed_in(top.parent)

@@ -196,9 +196,10 @@ def test_a_large_global_that_changes_in_place_between_results_reaches_the_task(s
 
 @pytest.mark.parametrize("in_one_cell", [False, True])
 def test_after_a_module_is_edited_no_task_runs_the_old_code(tmp_path, in_one_cell):
-    (tmp_path / "rates.py").write_text("def rate(): return 1")
+    (folder := tmp_path / "my-packages").mkdir()  # which is not where libraries are installed
+    (folder / "rates.py").write_text("def rate(): return 1")
     run = "print(set(nbray.get([task.remote() for _ in range(50)]) + nbray.map(lambda _: rates.rate(), range(50))))"
     edit = "open('rates.py', 'w').write('def rate(): return 22'); importlib.reload(rates);"
     cells = ["import importlib, nbray, rates; task = nbray.remote(lambda: rates.rate())", run, edit, run]
-    with Kernel(cwd=tmp_path) as kernel:
+    with Kernel(cwd=folder) as kernel:
         assert " ".join(map(kernel.check, ["\n".join(cells)] if in_one_cell else cells)).split() == ["{1}", "{22}"]

@@ -5,6 +5,7 @@ from types import FrameType
 from typing import Any
 
 from nbray.cells.variables import proxies
+from nbray.client.own_code import is_installed_path
 
 
 def explain(error: BaseException, namespace: dict[str, Any], *, in_kernel: bool) -> None:
@@ -35,4 +36,4 @@ def _frames(error: BaseException | None) -> list[FrameType]:
 
 def _is_librarys(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return "-packages" in frame.f_code.co_filename and package not in ("IPython", "nbray")
+    return is_installed_path(frame.f_code.co_filename) and package not in ("IPython", "nbray")
