@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from functools import partial
 from typing import Any
 
 from nbray.cells.names import NOTHING, Names
@@ -10,7 +11,7 @@ from nbray.cells.variables.arrivals import Arrivals
 from nbray.cells.variables.directory import Directory
 from nbray.cells.variables.exchange import Exchange
 from nbray.cells.variables.heap import closure
-from nbray.cells.variables.interface import Transport, VariableError
+from nbray.cells.variables.interface import VariableError
 from nbray.cells.variables.messages import Call
 from nbray.cells.variables.proxies import Proxy
 from nbray.cells.variables.reach import reach
@@ -18,16 +19,9 @@ from nbray.cells.variables.sweeping import Sweeper
 
 
 class Calls:
-    def __init__(
-        self,
-        directory: Directory,
-        exchange: Exchange,
-        arrivals: Arrivals,
-        sweeper: Sweeper,
-        transport: Transport,
-    ) -> None:
+    def __init__(self, directory: Directory, exchange: Exchange, arrivals: Arrivals, sweeper: Sweeper) -> None:
         self._directory, self._heap = directory, directory.heap
-        self._exchange, self._arrivals, self._sweeper, self._transport = exchange, arrivals, sweeper, transport
+        self._exchange, self._arrivals, self._sweeper = exchange, arrivals, sweeper
         self._calling = threading.RLock()
 
     def forward(self, proxy: Proxy, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -51,10 +45,7 @@ class Calls:
             if shared and method not in ("__getattr__", "__next__"):  # The call may wait for a thread's work.
                 gathering.read_shared(shared)
                 ticket.roots = gathering.roots()
-            self._directory.commit(gathering.scan)
-            with self._exchange.undone_on_error(ticket):
-                ticket.request = self._exchange.update(ticket, gathering, values)
-                report = self._transport.ask(ticket.shell, Call(method, tuple(kwargs), ticket.request))
+            report = self._exchange.ask(ticket, gathering, values, partial(Call, method, tuple(kwargs)))
             returned, value = self._exchange.finish(ticket, report, all_values=True)
         for note in ticket.outcome.notes:
             print(note, file=sys.stderr)

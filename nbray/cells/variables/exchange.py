@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -187,6 +187,15 @@ class Exchange:
         except BaseException:
             self.abandon(ticket)
             raise
+
+    def ask(
+        self, ticket: Ticket, gathering: Gathering, values: Sequence[Value], question: Callable[[Update], Any]
+    ) -> Any:
+        """Send what was gathered to a shell that runs no cell for it, and wait for the report."""
+        self._directory.commit(gathering.scan)
+        with self.undone_on_error(ticket):
+            ticket.request = self.update(ticket, gathering, values)
+            return self._transport.ask(ticket.shell, question(ticket.request))
 
     def finish(self, ticket: Ticket, report: Report, *, all_values: bool) -> list[Any]:
         if not report.applied:

@@ -45,7 +45,7 @@ class KernelVariables:
         self._exchange = Exchange(ipython, self._directory, self._arrivals, transport)
         self.bequest = self._exchange.bequest
         self._sweeper = Sweeper(ipython, self._directory, self._exchange, self._arrivals, transport)
-        self._calls: Calls = Calls(self._directory, self._exchange, self._arrivals, self._sweeper, transport)
+        self._calls: Calls = Calls(self._directory, self._exchange, self._arrivals, self._sweeper)
         self._census = Census(ipython, self._directory)
         self._following = Following(ipython, self._directory, self._exchange, self._sync)
         self._inputs_seen = self._launches = 0
@@ -251,12 +251,8 @@ class KernelVariables:
     def _sync(self, shell: str, threads: Threads) -> Outcome:
         gathering = self._exchange.gathering(shell)
         gathering.read_shared(threads)
-        self._directory.commit(gathering.scan)
         ticket = self._exchange.ticket(shell, roots=gathering.roots())
-        with self._exchange.undone_on_error(ticket):
-            ticket.request = self._exchange.update(ticket, gathering, [])
-            report = self._transport.ask(shell, ticket.request)
-        return self.receive(ticket, report)
+        return self.receive(ticket, self._exchange.ask(ticket, gathering, [], lambda update: update))
 
     def get(self, names: Iterable[str]) -> Outcome:
         """`%get`. For `%remote EXPRESSION`, pass `fetch=["_"]` to `send` and the result is the real value."""

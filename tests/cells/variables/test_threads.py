@@ -4,6 +4,8 @@ import pytest
 
 from tests.servers import wait_until
 
+on_either_side = pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local", "remote"])
+
 STEPS = """
 import concurrent.futures as futures, pathlib, queue, threading, time
 folder = pathlib.Path({folder!r})
@@ -94,7 +96,7 @@ def test_a_local_cell_reads_the_queue_that_a_shells_thread_fills(notebook):
     assert notebook.check("list(iter(items.get, None))") == "[0, 1, 2, 3, 4]"
 
 
-@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local thread", "remote thread"])
+@on_either_side
 def test_an_object_that_a_thread_and_a_cell_change_at_once_is_kept_in_both_versions(notebook, sides):
     notebook.check("log, other = ['old'], []")
     notebook.check(
@@ -135,7 +137,7 @@ pool.shutdown()
 """
 
 
-@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local pool", "remote pool"])
+@on_either_side
 def test_the_other_sides_futures_are_waited_for_together(notebook, sides):
     notebook.check(
         sides[0] + "pool = futures.ThreadPoolExecutor(3)\nreach('now')\n"
@@ -155,7 +157,7 @@ thread.start()
 """
 
 
-@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local thread", "remote thread"])
+@on_either_side
 def test_a_dictionary_that_a_thread_keeps_changing_travels_as_itself(notebook, sides):
     notebook.check(sides[0] + GROWING)
     assert notebook.check(sides[1] + "type(table) is dict") == "True"
@@ -177,7 +179,7 @@ thread.start()
 """
 
 
-@pytest.mark.parametrize("sides", [("", "%%remote\n"), ("%%remote\n", "")], ids=["local thread", "remote thread"])
+@on_either_side
 def test_reading_an_array_that_a_thread_keeps_writing_loses_no_write(notebook, sides):
     notebook.check(sides[0] + WRITING)
     for _ in range(4):
