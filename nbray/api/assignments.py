@@ -1,7 +1,7 @@
 """Where the notebook or the script assigns to the user's own modules, as in `config.RATE = 3`.
 
 It is read from their source. A module's values cannot tell, since many rightly differ between processes: its folder,
-its device, its caches. Those, and whatever a module's own functions do, stay each process's own.
+its device, its caches. Those, and what a module's functions do unless they are `setters`, stay each process's own.
 """
 
 import ast
@@ -13,6 +13,7 @@ from typing import Any
 
 from nbray.api.edits import own_file, own_modules
 from nbray.api.places import MISSING, Place, Step, has_items, is_container, step_into
+from nbray.api.setters import CALL, set_by
 from nbray.api.sources import Target, imported_by, parse, source_of, target_of
 from nbray.wire.serialization import ATOMS
 
@@ -22,7 +23,6 @@ _Position = tuple[int, int, int]
 """The number of a source, a line and a column."""
 
 _ANY_ATTRIBUTE = "*"
-_CALL = None, None
 _IN_PLACE = "+="
 """As a last step: it changes a container in place, and binds anything else anew."""
 _MUTATORS = {
@@ -95,9 +95,10 @@ class Assignments:
         self._aliases: dict[Step, set[Target]] = {}
         """What each variable has been bound to. A parameter goes through `_parameter`."""
         self._targets: dict[Target, _Position] = {}
+        self._calls: dict[Target, _Position] = {}
         self._loads: dict[str, _Position] = {}
         self._found: dict[Target, _Position] = {}
-        """These three have the position of the first statement for each."""
+        """These four have the position of the first statement for each."""
         self._sources = 0
         self._file: str | None = None
         self._cells = 0
@@ -128,9 +129,11 @@ class Assignments:
                 case ast.Call(ast.Name("setattr" | "delattr"), [owner, attribute, *_]) if start := target_of(owner):
                     add((*start, str(attribute.value) if isinstance(attribute, ast.Constant) else _ANY_ATTRIBUTE))
                 case ast.Call(ast.Attribute(owner, method)) if method in _MUTATORS and (start := target_of(owner)):
-                    add((*start, *_CALL))
+                    add((*start, *CALL))
                 case ast.Call(ast.Attribute(_, method), [*_, ast.Constant(str(body))]) if method in _MAGICS:
                     self._read(body)
+                case ast.Call(function) if called := target_of(function):
+                    self._calls[called] = min(position, self._calls.get(called, position))
 
     def find(self) -> list[Target]:
         """Holds until the next cell or import."""
@@ -148,8 +151,13 @@ class Assignments:
         for target in sorted(filter(None, self._targets), key=self._targets.__getitem__, reverse=True):
             name, *steps = target
             if steps == [_IN_PLACE]:  # Binding a variable anew changes no module.
-                steps = list(_CALL)
+                steps = list(CALL)
             found |= {(*start, *steps): self._targets[target] for start in self._meanings(name, known)}
+        for (name, *steps), position in self._calls.items():
+            for package, *path in self._meanings(name, known):
+                if package in packages:
+                    for target in set_by(Place(str(package), (*path, *steps)).read()) if path or steps else ():
+                        found[target] = min(position, found.get(target, position))
         self._found = {target: position for target, position in found.items() if target[0] in packages}
         return sorted({*self._found, *(target for target in told if target[0] in packages)}, key=repr)
 
@@ -195,7 +203,7 @@ def places(targets: Iterable[Target]) -> Iterator[Place]:
 
 def _last_steps(owner: Any, step: Step, rest: list[Step]) -> Iterator[tuple[Step, ...]]:
     """An empty one stands for the owner itself, which has changed in a way that no step can name."""
-    is_call = (step, *rest)[-2:] == _CALL  # which, as in `log.add(...)`, may change nothing
+    is_call = (step, *rest)[-2:] == CALL  # which, as in `log.add(...)`, may change nothing
     if step == _ANY_ATTRIBUTE and has_items(owner):
         yield (None,)
     elif step == _ANY_ATTRIBUTE:

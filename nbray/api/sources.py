@@ -76,6 +76,10 @@ class Source:
         return parse(self.text)
 
     @cached_property
+    def functions(self) -> dict[str, ast.FunctionDef]:
+        return {node.name: node for node in self._tree.body if type(node) is ast.FunctionDef}
+
+    @cached_property
     def stores(self) -> Counter[str]:
         """How often each name is bound, other than by an import."""
         nodes = ast.walk(self._tree)

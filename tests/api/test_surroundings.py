@@ -37,6 +37,30 @@ class Model:
 def rate(): return config.RATE
 def depth(params=PARAMS): return params["depth"]
 """
+TUNING = """
+import os
+LEVEL, LOW, HIGH, OPTIONS, NAMED = 1, 0, 1, {"depth": 1}, {}
+_name = _owner = _opened = None
+def set_level(level):
+    global LEVEL
+    if level < 0: raise ValueError(level)
+    LEVEL = int(level)
+def set_range(low, high):
+    global LOW, HIGH
+    LOW, HIGH = low, high
+def configure(**options): OPTIONS.update(options)
+def set_option(key, value): NAMED[key] = value
+def load(name):
+    global _name, _owner
+    _name, _owner = name, os.getpid()
+def owner():
+    if _name is None: load("default")
+    return _owner
+def open_once(name):
+    global _opened
+    if (is_new := _opened != name): _opened = name
+    return is_new
+"""
 GATE = """
 import threading
 class Gate:
@@ -51,6 +75,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     (folder / "config.py").write_text(CONFIG)
     (folder / "helpers.py").write_text(HELPERS)
+    (folder / "tuning.py").write_text(TUNING)
     (folder / "derived.py").write_text("import config\nDOUBLE = 2 * config.RATE")
     (folder / "arrays.py").write_text("import numpy\nWEIGHTS = numpy.ones(3)\ntotal = WEIGHTS.sum")
     (folder / "flags.py").write_text("ON, ROWS = False, []")
@@ -137,6 +162,9 @@ def test_a_functions_globals_are_stored_once_for_all_settings(kernel):
         ("def tune(options): options['depth'] = 6\ntune(config.PASSED)", "config.PASSED"),
         ("from helpers import Model; Model.size = 7", "helpers.Model().size"),
         ("config.OPTIONS.size = 3", "config.OPTIONS.size, config.OPTIONS.pid == os.getpid()"),
+        ("import tuning; tuning.set_level(3.0)", "tuning.LEVEL"),
+        ("import tuning; from tuning import set_range as limit; limit(2, high=5)", "tuning.LOW, tuning.HIGH"),
+        ("import tuning; tuning.configure(depth=4); tuning.set_option('a', 1)", "tuning.OPTIONS, tuning.NAMED"),
         ("%%capture\nsetattr(config, 'BY_NAME', 4)", "config.BY_NAME"),
     ],
 )
@@ -212,6 +240,12 @@ def test_changes_reach_the_tasks_of_a_remote_cell(kernel):
 def test_what_the_caller_has_not_assigned_stays_the_workers_own(kernel):
     kernel.check("def never(): config.MODE = None")
     assert kernel.check("run(lambda: (config.PID == os.getpid(), config.MODE is config.FAST))").endswith("(True, True)")
+
+
+def test_a_worker_does_for_itself_the_work_that_a_modules_function_notes_as_done(kernel):
+    kernel.check("import tuning; tuning.load('big'); tuning.open_once('log')")
+    shown = kernel.check("run(lambda: (tuning.owner() == os.getpid(), getattr(tuning, 'open_once')('log')))")
+    assert shown.endswith("(True, True)")
 
 
 def test_a_parameter_that_is_given_a_modules_value_says_nothing_of_its_namesakes(kernel):

@@ -1,0 +1,58 @@
+"""Functions of the user's modules that store their arguments as settings, as `config.set_rate(3)` may.
+
+Only one that does nothing else to its module counts. Any other may fill a cache, or note that some work is done, and
+a worker that was given half of that would skip the work.
+"""
+
+import ast
+import builtins
+from collections.abc import Iterator
+from types import FunctionType
+
+from nbray.api.edits import own_modules
+from nbray.api.sources import Target, source_of, target_of
+
+CALL = None, None
+"""As the last steps of a target: a method has changed its contents."""
+
+
+def set_by(function: object) -> list[Target]:
+    if type(function) is not FunctionType or (module := own_modules().get(function.__module__)) is None:
+        return []
+    definition = source_of(module).functions.get(function.__qualname__)
+    return [(*module.__name__.split("."), *target) for target in _settings(definition)] if definition else []
+
+
+def _settings(function: ast.FunctionDef) -> list[Target]:
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    parameters = {node.arg for node in ast.walk(function.args) if type(node) is ast.arg}
+    names = [node for node in nodes if type(node) is ast.Name]
+    shared = {name for node in nodes if type(node) is ast.Global for name in node.names}
+    own = (parameters | {name.id for name in names if type(name.ctx) is ast.Store}) - shared
+    writes = [(place, given) for node in nodes for place, given in _writes(node) if place and place[0] not in own]
+    written = [place[0] for place, _ in writes]
+    is_only_written = sum(name.id in written for name in names) == len(writes)
+    is_plain = all(_is_given(given, parameters) for _, given in writes)
+    return [place for place, _ in writes] if is_only_written and is_plain else []
+
+
+def _writes(node: ast.AST) -> Iterator[tuple[Target, list[ast.expr]]]:
+    """Each with what the new value is made of."""
+    match node:
+        case ast.Assign([ast.Tuple(places)], ast.Tuple(values)):
+            yield from ((target_of(place), [value]) for place, value in zip(places, values, strict=False))
+        case ast.Assign(places, value):
+            for place in places:
+                yield from ((target_of(part), [value]) for part in place.elts) if type(place) is ast.Tuple else ()
+                yield target_of(place), [value]
+        case ast.AugAssign(place):
+            yield target_of(place), []
+        case ast.Call(ast.Attribute(owner, "update"), values, keywords) if start := target_of(owner):
+            yield (*start, *CALL), [*values, *(keyword.value for keyword in keywords)]
+
+
+def _is_given(values: list[ast.expr], parameters: set[str]) -> bool:
+    """Whether they are made of arguments alone, perhaps converted."""
+    names = {node.id for value in values for node in ast.walk(value) if type(node) is ast.Name}
+    conversions = {name for name in names if name == "Path" or isinstance(getattr(builtins, name, None), type)}
+    return bool(names & parameters) and names <= parameters | conversions
