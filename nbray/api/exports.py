@@ -1,5 +1,6 @@
 """Sends a function or a class to the server, and again whenever what it uses has changed."""
 
+import os
 import pickle
 import time
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from weakref import WeakSet, WeakValueDictionary
 import xxhash
 from msgspec.structs import replace
 
+from nbray.api import turns
 from nbray.api.arguments import culprit, unpicklable
 from nbray.client.client import Client
 from nbray.client.refs import ObjectRef
 from nbray.wire.records import Payload
-from nbray.wire.serialization import ATOMS, Binding, Ref, noting_refs, serialize
+from nbray.wire.serialization import ATOMS, Binding, Ref, noting_refs
 
 WATCH_LIMIT = 16 << 10
 """A value up to this size is compared alone, which is quicker than pickling the function again."""
@@ -26,6 +28,9 @@ _SLOW_LOOK = 0.1
 """A function that takes longer than this to pickle and hash is not looked at for more than half of the time."""
 
 _NEVER = (-1, 0.0)
+
+_Target = tuple[ObjectRef[Any], int]
+"""With the call's seed."""
 
 
 class SmallFile(list[bytes]):
@@ -73,6 +78,7 @@ class _Exported(NamedTuple):
     surroundings: object
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
+    generators: list[Any]
     waits: int
     trusted: tuple[int, float] | None
     """If it uses a value that may change unseen: the client's count of waits, and a time, until both have passed."""
@@ -96,7 +102,7 @@ class Export:
         self._value, self._name = value, name
         self._last: _Exported | None = None
 
-    def ref(self, client: Client, origin: int, surroundings: object) -> ObjectRef[Any]:
+    def for_call(self, client: Client, origin: int, surroundings: object) -> _Target:
         last = self._last
         if last is None or last.ref.client is not client or last.origin != origin:
             return self._send(client, origin, surroundings, None)
@@ -104,16 +110,16 @@ class Export:
             return self._send(client, origin, surroundings, last)
         if last.surroundings is not surroundings and last.surroundings != surroundings:
             last = self._last = last._replace(ref=last.body.within(client, surroundings), surroundings=surroundings)
-        return last.ref
+        return last.ref, turns.next_seed(last.generators) if last.generators else 0
 
-    def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> ObjectRef[Any]:
+    def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> _Target:
         began = time.monotonic()
         try:
-            serialized = serialize(self._value)
+            serialized, generators, seed, is_first = turns.serialize_for_call(self._value)
         except Exception as error:  # pickling runs the user's code
             used = culprit(_used_by(self._value))
             raise unpicklable(f"{self._name}, because it uses {used}" if used else self._name, error) from None
-        digest = xxhash.xxh3_128()
+        digest = xxhash.xxh3_128(os.urandom(16) if is_first else b"")
         for _, piece in serialized.pieces():
             digest.update(piece)
         cost = time.monotonic() - began
@@ -124,6 +130,9 @@ class Export:
                 kept = [client.put(packed)]
             body = bodies[digest.digest()] = _Body(digest.digest(), payload, cast(list[Ref], kept))
         ref = body.within(client, surroundings)
+        if is_first:
+            self._last = None
+            return ref, seed
         changeable = {id(value): value for _, value in serialized.bindings if not _is_fixed(value)}
         fingerprints = [(value, found) for value in changeable.values() if (found := _fingerprint(value))]
         rest = time.monotonic() + cost if cost > _SLOW_LOOK else 0
@@ -131,11 +140,11 @@ class Export:
         is_steady = is_large and last is not None and last.body is body and (last.waits == client.waits or rest > 0)
         trusted = None if len(fingerprints) == len(changeable) else (client.waits, rest) if is_steady else _NEVER
         self._last = _Exported(
-            ref, body, origin, surroundings, serialized.bindings, fingerprints, client.waits, trusted
+            ref, body, origin, surroundings, serialized.bindings, fingerprints, generators, client.waits, trusted
         )
         _sent.add(self)
         client.console.after_cell = _forget_stale
-        return ref
+        return ref, seed
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the state, so that a function that names itself can be pickled.

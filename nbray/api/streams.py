@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
+from itertools import pairwise
 from types import BuiltinMethodType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from cloudpickle.cloudpickle import _extract_code_globals
 from xxhash import xxh3_128_intdigest
 
 from nbray.api.edits import own_file
@@ -22,10 +22,15 @@ from nbray.wire.serialization import ATOMS
 
 Salt = tuple[int, ...]
 
+
+class SelfSeeding(partial[Any]):
+    """A task that seeds the generators of its arguments, so that they are not searched for."""
+
+
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _DATA = ATOMS | {dict, list, tuple, set, frozenset}
 _WRAPPERS = {partial, MethodType, BuiltinMethodType, CellType, staticmethod, classmethod, property}
-_OPAQUE = {CodeType, FrameType}
+_OPAQUE = {CodeType, FrameType, SelfSeeding}
 
 _MOST_ITEMS, _MOST_OBJECTS = 1000, 20_000
 """A longer container is taken for data, and so is any that is met after this many objects."""
@@ -37,7 +42,7 @@ _LIBRARY_DEPTH = 3
 """Enough for a splitter or a frozen distribution, and too little to wander through the process."""
 
 
-def _seed(state: Any, salt: Salt) -> int:
+def seed_from(state: Any, salt: Salt = ()) -> int:
     return xxh3_128_intdigest(pickle.dumps((state, salt)))
 
 
@@ -53,11 +58,18 @@ def _core(value: Any) -> Any:
     return value if issubclass(cls, numpy.BitGenerator) else None
 
 
+def state_of(generator: Any) -> Any:
+    core = _core(generator)
+    if type(core) is random.Random:
+        return core.getstate()
+    return core.state if hasattr(core, "random_raw") else core.get_state().numpy().tobytes()
+
+
 def _draw(generator: Any) -> Any:
     core = _core(generator)
     if type(core) is random.Random:
         return core.getrandbits(128)
-    return core.random_raw(2).tolist() if hasattr(core, "random_raw") else core.get_state().numpy().tobytes()
+    return core.random_raw(2).tolist() if hasattr(core, "random_raw") else state_of(core)
 
 
 def _set(generator: Any, seed: int) -> None:
@@ -77,10 +89,10 @@ def _set(generator: Any, seed: int) -> None:
 def branch(generator: Any, salt: Salt) -> None:
     """Moves a generator, in place, to a stream that depends on its state and the salt. Other objects are left alone."""
     if _core(generator) is not None:
-        _set(generator, _seed(_draw(generator), salt))
+        _set(generator, seed_from(_draw(generator), salt))
 
 
-class _Search:
+class Search:
     """Finds the generators that some code can reach. Every worker would begin with a copy of each, and draw alike.
 
     It asks the garbage collector what an object refers to, so no kind of holder is special, and no user's code runs.
@@ -144,7 +156,7 @@ class _Search:
             lazy = [name for name in _absolute(imports, function) if _is_own_module(sys.modules.get(name))]
             self.imported += [name for name in lazy if name not in self.imported]
             self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], 0)
-            self._add(map(function.__globals__.get, _extract_code_globals(function.__code__)), 0)
+            self._add(map(function.__globals__.get, _used_globals(function.__code__)), 0)
             self._add(map(sys.modules.get, lazy), 0)
 
 
@@ -197,6 +209,22 @@ def _names(code: CodeType) -> tuple[dict[str, None], list[str]]:
     return names, imports
 
 
+@lru_cache(1024)
+def _used_globals(code: CodeType) -> dict[str, None]:
+    """Without one that it only copies, as in `deepcopy(model)`: every such copy is meant to begin alike."""
+    steps = (step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG"))
+    names = {
+        step.argval: None
+        for before, step in pairwise(steps)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        and not (before.opcode in dis.hasname and before.argval == "deepcopy")
+    }
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            names |= _used_globals(constant)
+    return names
+
+
 def _absolute(imports: list[str], function: FunctionType) -> Iterator[str]:
     """Each may be relative to the function's package, or to one above it."""
     parents = str(function.__globals__.get("__package__") or "").split(".") if imports else []
@@ -219,21 +247,21 @@ def load(imported: Iterable[str]) -> None:
 def captured(*functions: object, imported: Iterable[str] = ()) -> list[Any]:
     """In a worker: the generators that these can reach."""
     load(imported)
-    return _Search(functions).generators
+    return Search(functions).generators
 
 
 def imported_by(*functions: object) -> list[str]:
     """In the caller, for `load`. Empty if they reach no generator."""
-    search = _Search(functions)
+    search = Search(functions)
     return search.imported if search.generators else []
 
 
 def take_seed(function: object) -> Seed | None:
     """In the caller, for `reseed`. The generators move on, so that the next call gets another. None if it has none."""
-    search = _Search([function])
+    search = Search([function])
     if not search.generators:
         return None
-    number = _seed(list(map(_draw, search.generators)), ())
+    number = seed_from(list(map(_draw, search.generators)))
     for generator in search.generators:
         branch(generator, ())
     return Seed(number, search.imported)
@@ -242,4 +270,4 @@ def take_seed(function: object) -> Seed | None:
 def reseed(generators: list[Any], *salt: int) -> None:
     """In a worker. The streams depend on the salt alone, so on neither the worker nor what it has run before."""
     for index, generator in enumerate(generators):
-        _set(generator, _seed(index, salt))
+        _set(generator, seed_from(index, salt))

@@ -65,6 +65,7 @@ class Callee:
         client, target, how = context.client or connected(), self._target, self._options
         call = context.worker and context.current_call()
         origin, parent = (call.run.spec.origin, call.run.spec.id) if call else (client.console.origin, 0)
+        seed = 0
         if isinstance(target, Export):
             if not call:
                 look_for_edits(client, origin)
@@ -75,9 +76,10 @@ class Callee:
             if (taken := self._taken) is None:
                 around = surroundings_of(client)
                 taken = around.files(origin) if self._is_apart else around.everything(origin, how.needs)
-            target = target.ref(client, origin, taken)
+            target, seed = target.for_call(client, origin, taken)
         (payload, kept), deps = arguments.pack(client, self._name, args, kwargs)
         spec = Submit(client.holds.mint(), target.id, self._name, payload, origin, deps, self._method, how, parent)
+        spec.seed = seed
         return client, spec, (target, kept)
 
     def _submit(

@@ -161,7 +161,8 @@ def map(
     size = whole({"batch_size": batch_size}, "batch_size", 0, least=1)
     spread = len(iterables) > 1
     cut_off = float("inf") if size else _CUT_OFF
-    task = api.remote(partial(_run, function, spread, cut_off, streams.take_seed(function))).options(**given)
+    run = streams.SelfSeeding(_run, function, spread, cut_off, streams.take_seed(function))
+    task = api.remote(run).options(**given)
     sources = [_steady(source) for source in iterables]
     items = zip(*sources, strict=False) if spread else iter(sources[0])
     total = min(filter(None, builtins.map(length_hint, iterables)), default=None)

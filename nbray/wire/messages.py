@@ -70,6 +70,8 @@ class Submit(Record, tag=1):
     """The results after the first."""
     frees: int = 0
     """How many objects the server had freed by then. It sets this, since the news reaches a worker by another way."""
+    seed: int = 0
+    """For the random generators that the function can reach, if it has any."""
 
 
 class Put(Record, tag=2):

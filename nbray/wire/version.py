@@ -4,7 +4,7 @@ import sys
 
 VERSION = "0.1.0"
 
-PROTOCOL = 2
+PROTOCOL = 3
 """Raised by one whenever a message changes in a way that the other end would misread."""
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from nbray.api import takeover
+from nbray.api import streams, takeover
+from nbray.api.turns import Drawing
 from nbray.client.client import Client
 from nbray.wire.records import ObjectId, Payload
 from nbray.worker.call import Call
@@ -15,6 +16,8 @@ from nbray.worker.call import Call
 @dataclass
 class _Body:
     function: Any
+    generators: list[Any] | None = None
+    """Those that each call seeds."""
 
 
 class Functions:
@@ -51,7 +54,12 @@ class Functions:
                 os.chdir(self._home)
         if (actor := call.run.actor) is not None and actor.max_concurrency > 1:
             takeover.import_readers()
-        return body.function
+        if type(function := body.function) is not Drawing:
+            return function
+        if body.generators is None:
+            body.generators = function.to_seed()
+        streams.reseed(body.generators, spec.seed)
+        return function.function
 
     def _load(self, target: Payload) -> tuple[takeover.Taken, _Body]:
         taken, digest, payload = self._client.unpack(target)

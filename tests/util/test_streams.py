@@ -33,6 +33,20 @@ def lazily(_):
     return lazy.draw()
 import pkg.lazy
 """
+WAYS = [
+    "lambda _: Child().step()",
+    "Holder()",
+    "Holder().__call__",
+    "lambda _: holders[1](0)",
+    "lambda _: noise['u']()",
+    "lambda _: options.rng.random()",
+    "lambda _: frozen.rvs()",
+    "lambda _: uniform(0, 1)",
+    "lambda _: rand()",
+    "lambda _: pkg.sim.draw()",
+    "lambda _: pkg.sim.Die.roll()",
+    "lazily",
+]
 
 
 @pytest.fixture(scope="module")
@@ -46,28 +60,74 @@ def kernel(tmp_path_factory):
         yield kernel
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        "lambda _: Child().step()",
-        "Holder()",
-        "Holder().__call__",
-        "lambda _: holders[1](0)",
-        "lambda _: noise['u']()",
-        "lambda _: options.rng.random()",
-        "lambda _: frozen.rvs()",
-        "lambda _: uniform(0, 1)",
-        "lambda _: rand()",
-        "lambda _: pkg.sim.draw()",
-        "lambda _: pkg.sim.Die.roll()",
-        "lazily",
-    ],
-)
+@pytest.mark.parametrize("function", WAYS)
 def test_calls_draw_distinct_numbers(kernel, function):
     """With `max_calls`, each item has a new worker, where a module's generator begins again."""
     kernel.check(f"f = {function}")
     numbers = "[*nbray.Executor().map(f, range(3)), *nbray.map(f, range(2), batch_size=1, max_calls=1, progress=False)]"
     assert kernel.check(f"len(set({numbers}))").endswith("5")
+
+
+@pytest.mark.parametrize("function", WAYS)
+def test_tasks_draw_distinct_numbers_which_the_caller_does_not_draw(kernel, function):
+    kernel.check(f"f = {function}; tasks = [nbray.remote(max_calls=1)(f), nbray.remote(lambda n: f(n))]")
+    assert kernel.check("len({*nbray.get([task.remote(0) for task in tasks * 2]), f(0)})").endswith("5")
+
+
+def test_actors_draw_distinct_numbers(kernel):
+    assert kernel.check("A = nbray.remote(Child); len({*nbray.get([A.remote().step.remote() for _ in 'abc'])})") == "3"
+
+
+@pytest.mark.parametrize("make", ["random.Random", "numpy.random.default_rng", "numpy.random.RandomState"])
+def test_the_first_task_after_a_seed_draws_what_a_plain_call_would_and_the_others_repeat(kernel, make):
+    kernel.check(f"f = nbray.remote(lambda: own.random()); plain = {make}(7).random(); runs = set()")
+    kernel.check(f"for _ in range(3): own = {make}(7); runs.add((*nbray.get([f.remote() for _ in 'abcd']),))")
+    assert kernel.check("[(run[0] == plain, len(set(run))) for run in runs]") == "[(True, 4)]"
+
+
+def test_a_seed_that_is_set_in_place_before_each_task_is_each_tasks(kernel):
+    kernel.check("f, refs = nbray.remote(lambda: uniform(0, 1)), []")
+    kernel.check("for _ in range(3): random.seed(7); refs.append(f.remote())")
+    assert kernel.check("random.seed(7); nbray.get(refs) == [uniform(0, 1)] * 3") == "True"
+
+
+def test_a_task_that_is_tried_again_draws_the_same_numbers(kernel):
+    kernel.check(
+        "import os\n@nbray.remote\ndef once(path):\n"
+        "  with open(path, 'a') as file: print(rng.random(), file=file)\n"
+        "  return open(path).read().split() if len(open(path).readlines()) > 1 else os._exit(1)"
+    )
+    shown = kernel.check("[len(set(tries)) for tries in nbray.get([once.remote(f'tries-{n}') for n in range(2)])]")
+    assert shown.endswith("[1, 1]")
+
+
+def test_the_tasks_of_tasks_draw_distinct_numbers(kernel):
+    kernel.check("inner = nbray.remote(lambda: rng.random())")
+    kernel.check("outer = nbray.remote(lambda: [*nbray.get([inner.remote(), inner.remote()]), rng.random()])")
+    assert kernel.check("len(set(sum(nbray.get([outer.remote() for _ in range(3)]), [])))") == "9"
+
+
+def test_a_burst_of_tasks_with_a_generator_does_not_store_the_function_for_each(kernel):
+    kernel.check("large = bytes(range(256)) * 4000; f = nbray.remote(lambda: (rng.random(), large[0]))")
+    kernel.check("refs = [f.remote() for _ in range(20)]")
+    assert int(kernel.check("sum(row.size for row in nbray.state.objects()) // len(large)")) <= 2
+    assert kernel.check("len(set(nbray.get(refs)))") == "20"
+
+
+def test_the_batches_of_a_map_do_not_change_what_is_drawn_afterwards(kernel):
+    kernel.check("f, after = lambda _: own.random(), set()")
+    kernel.check(
+        "for size in 1, 4:\n  own = random.Random(0); nbray.map(f, range(4), batch_size=size, progress=False)\n"
+        "  after.add((*nbray.get([nbray.remote(f).remote(0) for _ in 'ab']),))"
+    )
+    assert kernel.check("len(after)") == "1"
+
+
+@pytest.mark.parametrize("copier", ["copy.deepcopy", "deepcopy"])
+def test_the_copies_that_a_function_makes_begin_alike(kernel, copier):
+    kernel.check(f"import copy; from copy import deepcopy; own = Holder(); f = lambda _: {copier}(own)(0); x = f(0)")
+    numbers = "{*nbray.get([nbray.remote(f).remote(0) for _ in 'ab']), *nbray.map(f, 'ab', progress=False), f(0)}"
+    assert kernel.check(f"{numbers} == {{x}}") == "True"
 
 
 def test_the_workers_of_a_dataset_draw_other_numbers_from_a_module_that_they_import_late(kernel):
