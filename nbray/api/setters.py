@@ -7,7 +7,7 @@ a worker that was given half of that would skip the work.
 import ast
 import builtins
 from collections.abc import Iterator
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from nbray.api.edits import own_modules
 from nbray.api.sources import Target, source_of, target_of
@@ -19,11 +19,12 @@ CALL = None, None
 def set_by(function: object) -> list[Target]:
     if type(function) is not FunctionType or (module := own_modules().get(function.__module__)) is None:
         return []
-    definition = source_of(module).functions.get(function.__qualname__)
-    return [(*module.__name__.split("."), *target) for target in _settings(definition)] if definition else []
+    if (definition := source_of(module).functions.get(function.__qualname__)) is None:
+        return []
+    return [(*module.__name__.split("."), *target) for target in _settings(definition, vars(module))]
 
 
-def _settings(function: ast.FunctionDef) -> list[Target]:
+def _settings(function: ast.FunctionDef, members: dict[str, object]) -> list[Target]:
     nodes = [node for statement in function.body for node in ast.walk(statement)]
     parameters = {node.arg for node in ast.walk(function.args) if type(node) is ast.arg}
     names = [node for node in nodes if type(node) is ast.Name]
@@ -33,7 +34,17 @@ def _settings(function: ast.FunctionDef) -> list[Target]:
     written = [place[0] for place, _ in writes]
     is_only_written = sum(name.id in written for name in names) == len(writes)
     is_plain = all(_is_given(given, parameters) for _, given in writes)
-    return [place for place, _ in writes] if is_only_written and is_plain else []
+    acts = (part for node in nodes if type(node) is ast.Call for part in ast.walk(node))
+    involved = {part.id for part in acts if type(part) is ast.Name}.difference(own, written)
+    does_more = any(name in members and not _is_librarys(members[name]) for name in involved)
+    return [place for place, _ in writes] if is_only_written and is_plain and not does_more else []
+
+
+def _is_librarys(value: object) -> bool:
+    if isinstance(value, ModuleType):
+        return value.__name__ not in own_modules()
+    is_code = isinstance(value, type | FunctionType | BuiltinFunctionType)
+    return value.__module__ not in own_modules() if is_code else type(value).__module__ == "logging"
 
 
 def _writes(node: ast.AST) -> Iterator[tuple[Target, list[ast.expr]]]:
@@ -45,8 +56,10 @@ def _writes(node: ast.AST) -> Iterator[tuple[Target, list[ast.expr]]]:
             for place in places:
                 yield from ((target_of(part), [value]) for part in place.elts) if type(place) is ast.Tuple else ()
                 yield target_of(place), [value]
-        case ast.AugAssign(place):
+        case ast.AugAssign(place) | ast.AnnAssign(place):
             yield target_of(place), []
+        case ast.Delete(places):
+            yield from ((target_of(place), []) for place in places)
         case ast.Call(ast.Attribute(owner, "update"), values, keywords) if start := target_of(owner):
             yield (*start, *CALL), [*values, *(keyword.value for keyword in keywords)]
 

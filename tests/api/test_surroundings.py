@@ -38,7 +38,8 @@ def rate(): return config.RATE
 def depth(params=PARAMS): return params["depth"]
 """
 TUNING = """
-import os
+import logging, os
+log, ROWS, _path, _kind = logging.getLogger(), [], None, None
 LEVEL, LOW, HIGH, OPTIONS, NAMED = 1, 0, 1, {"depth": 1}, {}
 _name = _owner = _opened = None
 def set_level(level):
@@ -48,6 +49,7 @@ def set_level(level):
 def set_range(low, high):
     global LOW, HIGH
     LOW, HIGH = low, high
+    log.info(os.path.join('range', str(low)))
 def configure(**options): OPTIONS.update(options)
 def set_option(key, value): NAMED[key] = value
 def load(name):
@@ -56,6 +58,12 @@ def load(name):
 def owner():
     if _name is None: load("default")
     return _owner
+def read(path):
+    global _path
+    _path = path; ROWS.append(path)
+def use(kind):
+    global _kind
+    _kind = kind; load(kind)
 def open_once(name):
     global _opened
     if (is_new := _opened != name): _opened = name
@@ -246,6 +254,11 @@ def test_a_worker_does_for_itself_the_work_that_a_modules_function_notes_as_done
     kernel.check("import tuning; tuning.load('big'); tuning.open_once('log')")
     shown = kernel.check("run(lambda: (tuning.owner() == os.getpid(), getattr(tuning, 'open_once')('log')))")
     assert shown.endswith("(True, True)")
+
+
+def test_a_function_that_does_more_than_store_its_argument_is_no_setter(kernel):
+    kernel.check("import tuning; tuning.read('a.csv'); tuning.use('big')")
+    assert kernel.check("run(lambda: (tuning._path, tuning._kind))").endswith("(None, None)")
 
 
 def test_a_parameter_that_is_given_a_modules_value_says_nothing_of_its_namesakes(kernel):
