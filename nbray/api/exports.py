@@ -1,6 +1,5 @@
 """Sends a function or a class to the server, and again whenever what it uses has changed."""
 
-import os
 import pickle
 import time
 from dataclasses import dataclass
@@ -78,7 +77,7 @@ class _Exported(NamedTuple):
     surroundings: object
     bindings: list[Binding]
     fingerprints: list[tuple[object, list[bytes]]]
-    generators: list[Any]
+    generators: turns.Generators | None
     waits: int
     trusted: tuple[int, float] | None
     """If it uses a value that may change unseen: the client's count of waits, and a time, until both have passed."""
@@ -106,11 +105,11 @@ class Export:
         last = self._last
         if last is None or last.ref.client is not client or last.origin != origin:
             return self._send(client, origin, surroundings, None)
-        if not last.is_current():
+        if not last.is_current() or (seed := last.generators.next_seed() if last.generators else 0) is None:
             return self._send(client, origin, surroundings, last)
         if last.surroundings is not surroundings and last.surroundings != surroundings:
             last = self._last = last._replace(ref=last.body.within(client, surroundings), surroundings=surroundings)
-        return last.ref, turns.next_seed(last.generators) if last.generators else 0
+        return last.ref, seed
 
     def _send(self, client: Client, origin: int, surroundings: object, last: _Exported | None) -> _Target:
         began = time.monotonic()
@@ -119,7 +118,7 @@ class Export:
         except Exception as error:  # pickling runs the user's code
             used = culprit(_used_by(self._value))
             raise unpicklable(f"{self._name}, because it uses {used}" if used else self._name, error) from None
-        digest = xxhash.xxh3_128(os.urandom(16) if is_first else b"")
+        digest = xxhash.xxh3_128()
         for _, piece in serialized.pieces():
             digest.update(piece)
         cost = time.monotonic() - began

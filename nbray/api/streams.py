@@ -8,12 +8,13 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from importlib import import_module
 from itertools import pairwise
 from types import BuiltinMethodType, CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from cloudpickle.cloudpickle import _should_pickle_by_reference
 from xxhash import xxh3_128_intdigest
 
 from nbray.api.edits import own_file
@@ -28,9 +29,12 @@ class SelfSeeding(partial[Any]):
 
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
+_IMPORTABLE = (FunctionType, type, ModuleType)
+_LOAD_GLOBAL, _LOAD_CELL = ("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_DEREF",)
 _DATA = ATOMS | {dict, list, tuple, set, frozenset}
 _WRAPPERS = {partial, MethodType, BuiltinMethodType, CellType, staticmethod, classmethod, property}
-_OPAQUE = {CodeType, FrameType, SelfSeeding}
+_OPAQUE = {CodeType, FrameType, SelfSeeding, type(cache(len))}
+"""What a cached function draws is meant to be drawn once, and so must be the same in every worker."""
 
 _MOST_ITEMS, _MOST_OBJECTS = 1000, 20_000
 """A longer container is taken for data, and so is any that is met after this many objects."""
@@ -79,7 +83,7 @@ def _set(generator: Any, seed: int) -> None:
     elif hasattr(generator, "get_state") and type(core).__name__ == "MT19937":  # twenty times quicker than the next
         generator.seed([seed >> shift & 0xFFFFFFFF for shift in (0, 32, 64, 96)])
     elif hasattr(core, "random_raw"):
-        core.state = type(core)(seed).state
+        core.__init__(seed)  # Setting the state would keep the seed sequence, from which `spawn` makes others.
         if hasattr(generator, "get_state"):  # A RandomState keeps half of a pair of normal numbers.
             generator.set_state(generator.get_state(legacy=False) | {"has_gauss": 0})
     else:
@@ -98,13 +102,16 @@ class Search:
     It asks the garbage collector what an object refers to, so no kind of holder is special, and no user's code runs.
     """
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], *, only_pickled: bool = False) -> None:
+        self._only_pickled = only_pickled
         self.generators: list[Any] = []
         self.imported: list[str] = []
         """The user's modules that are imported inside a function, and so may not be loaded in a worker."""
         self._modules: list[ModuleType] = []
         self._names: dict[str, None] = {}
         """All that the code names, since a module may be passed on before it is looked into."""
+        self._distributions: list[object] = []
+        """scipy's all hold numpy's global generator, and are more often asked for a probability than for a sample."""
         self._seen: dict[int, object] = {}
         self._todo = deque[tuple[object, int]]((root, 0) for root in roots)
         while self._todo:
@@ -112,6 +119,8 @@ class Search:
                 self._visit(*self._todo.popleft())
             for members in map(vars, self._modules):
                 self._add((members[name] for name in self._names if name in members), 0)
+            if "rvs" in self._names:
+                self._add(gc.get_referents(*self._distributions), 1)
 
     def _add(self, values: Iterable[object], depth: int) -> None:
         self._todo += [(value, depth) for value in values if type(value) not in ATOMS and id(value) not in self._seen]
@@ -121,6 +130,10 @@ class Search:
         if id(value) in self._seen:
             return
         self._seen[id(value)], cls = value, type(value)
+        if self._only_pickled and issubclass(cls, _IMPORTABLE) and _should_pickle_by_reference(value):
+            return
+        if cls is MethodType:
+            self._names[getattr(value, "__name__", "")] = None
         if _core(value) is not None:
             self.generators.append(value)
         elif cls is FunctionType:
@@ -144,19 +157,25 @@ class Search:
             self._add([cls], 0)  # Its clones count on equal copies of `random_state`.
         elif _is_own_class(cls):
             self._add([cls, *gc.get_referents(value)], 0)
+        elif str(cls.__module__).startswith("scipy.stats.") and hasattr(cls, "rvs"):
+            self._distributions.append(value)
         elif depth < _LIBRARY_DEPTH and cls not in _OPAQUE and not str(cls.__module__).startswith("nbray.client."):
             self._add(gc.get_referents(value), depth + 1)
 
     def _visit_function(self, function: FunctionType, depth: int) -> None:
         """A library's may wrap one of the user's."""
-        self._add([*(function.__closure__ or ()), *vars(function).values()], depth)
-        if is_own_path(function.__code__.co_filename) and not function.__code__.co_filename.startswith("<frozen"):
-            names, imports = _names(function.__code__)
+        code = function.__code__
+        is_own = is_own_path(code.co_filename) and not code.co_filename.startswith("<frozen")
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        self._add([cell for name, cell in cells if not is_own or name in _used(code, _LOAD_CELL)], depth)
+        self._add(vars(function).values(), depth)
+        if is_own:
+            names, imports = _names(code)
             self._names |= names
             lazy = [name for name in _absolute(imports, function) if _is_own_module(sys.modules.get(name))]
             self.imported += [name for name in lazy if name not in self.imported]
             self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], 0)
-            self._add(map(function.__globals__.get, _used_globals(function.__code__)), 0)
+            self._add(map(function.__globals__.get, _used(code, _LOAD_GLOBAL)), 0)
             self._add(map(sys.modules.get, lazy), 0)
 
 
@@ -210,18 +229,17 @@ def _names(code: CodeType) -> tuple[dict[str, None], list[str]]:
 
 
 @lru_cache(1024)
-def _used_globals(code: CodeType) -> dict[str, None]:
-    """Without one that it only copies, as in `deepcopy(model)`: every such copy is meant to begin alike."""
+def _used(code: CodeType, loads: tuple[str, ...]) -> dict[str, None]:
+    """The variables that it loads, other than for `deepcopy(model)`: such copies are meant to begin alike."""
     steps = (step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG"))
     names = {
         step.argval: None
         for before, step in pairwise(steps)
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        and not (before.opcode in dis.hasname and before.argval == "deepcopy")
+        if step.opname in loads and not (before.opcode in (*dis.hasname, *dis.hasfree) and before.argval == "deepcopy")
     }
     for constant in code.co_consts:
         if type(constant) is CodeType:
-            names |= _used_globals(constant)
+            names |= _used(constant, loads)
     return names
 
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 from nbray.api import streams
 from nbray.wire.serialization import Serialized, serialize
 
-_MOST_COUNTED = 1024
-"""A generator that has been forgotten is moved again, which repeats no numbers."""
+_MOST_COUNTED = 1 << 15
+"""More than one search finds. A generator that has been forgotten is moved again, which repeats no numbers."""
 
-_calls = OrderedDict[tuple[int, int], int]()
-"""By a generator's id and the state in which it was left."""
+_Key = tuple[int, int]
+"""A generator's id, and the state in which it was left."""
+
+_calls = OrderedDict[_Key, int]()
 _lock = threading.RLock()
 
 
@@ -25,44 +27,58 @@ class Drawing(NamedTuple):
 
     function: Any
     as_they_are: list[Any]
-    """A module's generator is never one of these in the worker, which has its own in some other state."""
     imported: list[str]
 
     def to_seed(self) -> list[Any]:
-        found = streams.captured(self.function, imported=self.imported)
-        return [generator for generator in found if not any(generator is kept for kept in self.as_they_are)]
+        kept = set(map(id, self.as_they_are))
+        return [found for found in streams.captured(self.function, imported=self.imported) if id(found) not in kept]
+
+
+class Generators(NamedTuple):
+    reached: list[Any]
+    carried: set[int]
+    """The ids of those in the function's pickle. A worker has the others from its own import, in some other state."""
+
+    def next_seed(self) -> int | None:
+        """None if one has been seeded or drawn from, so that the next call must carry it."""
+        with _lock:
+            keys = list(map(_key, self.reached))
+            return None if self._new(keys) else self._take(keys)
+
+    def _new(self, keys: list[_Key]) -> list[Any]:
+        return [
+            one for one, key in zip(self.reached, keys, strict=True) if id(one) in self.carried and key not in _calls
+        ]
+
+    def _take(self, keys: list[_Key]) -> int:
+        return streams.seed_from(list(map(_count, self.reached, keys))) >> 65
 
 
 class Turn(NamedTuple):
     serialized: Serialized
-    generators: list[Any]
+    generators: Generators | None = None
     seed: int = 0
     is_first: bool = False
-    """Then no other call may use this pickle, or what a worker has loaded from it."""
+    """Then no later call may use this pickle."""
 
 
 def serialize_for_call(function: object) -> Turn:
     search = streams.Search([function])
     if not search.generators:
-        return Turn(serialize(function), [])
+        return Turn(serialize(function))
+    generators = Generators(search.generators, set(map(id, streams.Search([function], only_pickled=True).generators)))
     with _lock:
-        new = [generator for generator in search.generators if _key(generator) not in _calls]
+        new = generators._new(keys := list(map(_key, search.generators)))
         serialized = serialize(Drawing(function, new, search.imported))
-        return Turn(serialized, search.generators, next_seed(search.generators), bool(new))
+        return Turn(serialized, generators, generators._take(keys), bool(new))
 
 
-def next_seed(generators: list[Any]) -> int:
-    """Never zero."""
-    with _lock:
-        return streams.seed_from(list(map(_count, generators))) >> 65 | 1
-
-
-def _key(generator: Any) -> tuple[int, int]:
+def _key(generator: Any) -> _Key:
     return id(generator), streams.seed_from(streams.state_of(generator))
 
 
-def _count(generator: Any) -> tuple[int, int]:
-    if (calls := _calls.pop(key := _key(generator), 0)) == 0:
+def _count(generator: Any, key: _Key) -> tuple[int, int]:
+    if (calls := _calls.pop(key, 0)) == 0:
         streams.branch(generator, ())
         _calls.pop(key := _key(generator), None)
     _calls[key] = calls + 1

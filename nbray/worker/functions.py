@@ -56,9 +56,12 @@ class Functions:
             takeover.import_readers()
         if type(function := body.function) is not Drawing:
             return function
+        if function.as_they_are:  # A call that comes with the same ones must not find them used.
+            del self._loaded[spec.target]
         if body.generators is None:
             body.generators = function.to_seed()
-        streams.reseed(body.generators, spec.seed)
+        resumes = actor is not None and actor.checkpoint is not None  # and must not draw its first numbers again
+        streams.reseed(body.generators, spec.seed, call.run.restarts if resumes else 0)
         return function.function
 
     def _load(self, target: Payload) -> tuple[takeover.Taken, _Body]:
