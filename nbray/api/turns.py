@@ -45,6 +45,11 @@ class Generators(NamedTuple):
             keys = list(map(_key, self.reached))
             return None if self._new(keys) else self._take(keys)
 
+    def carry(self, function: object, imported: list[str]) -> "Turn":
+        with _lock:
+            new = self._new(keys := list(map(_key, self.reached)))
+            return Turn(serialize(Drawing(function, new, imported)), self, self._take(keys), bool(new))
+
     def _new(self, keys: list[_Key]) -> list[Any]:
         return [
             one for one, key in zip(self.reached, keys, strict=True) if id(one) in self.carried and key not in _calls
@@ -66,11 +71,8 @@ def serialize_for_call(function: object) -> Turn:
     search = streams.Search([function])
     if not search.generators:
         return Turn(serialize(function))
-    generators = Generators(search.generators, set(map(id, streams.Search([function], only_pickled=True).generators)))
-    with _lock:
-        new = generators._new(keys := list(map(_key, search.generators)))
-        serialized = serialize(Drawing(function, new, search.imported))
-        return Turn(serialized, generators, generators._take(keys), bool(new))
+    carried = set(map(id, streams.Search([function], only_pickled=True).generators))
+    return Generators(search.generators, carried).carry(function, search.imported)
 
 
 def _key(generator: Any) -> _Key:
