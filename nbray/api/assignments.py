@@ -154,10 +154,9 @@ class Assignments:
                 steps = list(CALL)
             found |= {(*start, *steps): self._targets[target] for start in self._meanings(name, known)}
         for (name, *steps), position in self._calls.items():
-            for package, *path in self._meanings(name, known):
-                if package in packages:
-                    for target in set_by(Place(str(package), (*path, *steps)).read()) if path or steps else ():
-                        found[target] = min(position, found.get(target, position))
+            for start in self._meanings(name, known):
+                for target in set_by((*start, *steps)) if start[0] in packages else ():
+                    found[target] = min(position, found.get(target, position))
         self._found = {target: position for target, position in found.items() if target[0] in packages}
         return sorted({*self._found, *(target for target in told if target[0] in packages)}, key=repr)
 

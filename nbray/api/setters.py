@@ -6,17 +6,24 @@ a worker that was given half of that would skip the work.
 
 import ast
 import builtins
+import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from nbray.api.edits import own_modules
+from nbray.api.places import step_into
 from nbray.api.sources import Target, source_of, target_of
 
 CALL = None, None
 """As the last steps of a target: a method has changed its contents."""
 
 
-def set_by(function: object) -> list[Target]:
+def set_by(called: Target) -> list[Target]:
+    """Only modules are stepped through, since an object's attribute may be a property, which would run."""
+    package, *steps = called
+    function: object = sys.modules.get(str(package))
+    for step in steps:
+        function = step_into(function, step) if isinstance(function, ModuleType) else None
     if type(function) is not FunctionType or (module := own_modules().get(function.__module__)) is None:
         return []
     if (definition := source_of(module).functions.get(function.__qualname__)) is None:

@@ -64,6 +64,13 @@ def read(path):
 def use(kind):
     global _kind
     _kind = kind; load(kind)
+class Store:
+    reads = 0
+    @property
+    def table(self):
+        self.reads += 1
+        return {}
+store = Store()
 def open_once(name):
     global _opened
     if (is_new := _opened != name): _opened = name
@@ -259,6 +266,11 @@ def test_a_worker_does_for_itself_the_work_that_a_modules_function_notes_as_done
 def test_a_function_that_does_more_than_store_its_argument_is_no_setter(kernel):
     kernel.check("import tuning; tuning.read('a.csv'); tuning.use('big')")
     assert kernel.check("run(lambda: (tuning._path, tuning._kind))").endswith("(None, None)")
+
+
+def test_the_search_for_setters_runs_no_property(kernel):
+    kernel.check("import tuning; before = tuning.store.reads; tuning.store.table.keys()")
+    assert kernel.check("run(lambda: 1); tuning.store.reads - before").split()[-1] == "1"
 
 
 def test_a_parameter_that_is_given_a_modules_value_says_nothing_of_its_namesakes(kernel):
